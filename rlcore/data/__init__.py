@@ -1,0 +1,1 @@
+"""From files of logs to batches of transitions."""

@@ -1,0 +1,148 @@
+"""What actions there are, and which of them each row offers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from rlcore.data import limits, values
+from rlcore.data.features.encoder import Encoder
+from rlcore.data.features.kinds import Matrix
+from rlcore.data.hashing import hash_content, mix, row_sums
+from rlcore.data.problems import Report
+from rlcore.errors import DataError, suggestion
+
+ABSENT = -1  # the key of an action that is missing or unknown
+INLINE = "action"  # the one column that an inline action's encoder reads
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The allowed actions of some rows, end to end."""
+
+    lengths: NDArray[np.int64]
+    keys: NDArray[np.int64]  # an index among the labels, or the hash of an inline action
+    features: Matrix | None = None  # for inline actions
+
+    def place_of(self, keys: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where each row's key first stands among the row's own, or ABSENT."""
+        matches = np.flatnonzero(self.keys == np.repeat(keys, self.lengths))
+        rows, first = np.unique(values.owners(self.lengths)[matches], return_index=True)
+        places = np.full(len(keys), ABSENT)
+        places[rows] = values.positions(self.lengths)[matches[first]]
+        return places
+
+    def take(self, rows: NDArray[np.int64]) -> "Offer":
+        lengths = self.lengths[rows]
+        at = np.repeat((np.cumsum(self.lengths) - self.lengths)[rows], lengths) + values.positions(lengths)
+        return Offer(lengths, self.keys[at], None if self.features is None else self.features[at])
+
+    def __add__(self, other: "Offer") -> "Offer":
+        features = None if self.features is None or other.features is None else np.vstack([self.features, other.features])
+        return Offer(np.append(self.lengths, other.lengths), np.append(self.keys, other.keys), features)
+
+    def signatures(self) -> NDArray[np.uint64]:
+        return row_sums(mix(self.keys), self.lengths)
+
+    def mask(self, width: int) -> NDArray[np.bool_]:
+        mask = np.zeros((len(self.lengths), width), bool)
+        mask[values.owners(self.lengths), self.keys] = True
+        return mask
+
+
+def offered_lists(column: pa.Array, name: str) -> tuple[NDArray[np.int64], pa.Array]:
+    if not (pa.types.is_list(column.type) or pa.types.is_null(column.type)):
+        raise DataError(
+            f"Column {name!r} has type {column.type}, but allowed actions are a list in each row: of actions, or "
+            'of one flag for each action. In a CSV file, write it as JSON, such as ["a", "b"].'
+        )
+    lengths, flat = values.entries(column)
+    if lengths.max(initial=0) > limits.CANDIDATES_IN_A_ROW:
+        raise DataError(f"Column {name!r} has {lengths.max():,} actions in a row; the limit is {limits.CANDIDATES_IN_A_ROW:,}.")
+    return lengths, flat
+
+
+def _report_entries(report: Report, lengths: NDArray[np.int64], marks: NDArray[np.bool_], *message: str) -> None:
+    report(np.bincount(values.owners(lengths)[marks], minlength=len(lengths)) > 0, *message)
+
+
+class LabelledActions(BaseModel):
+    """Actions with names, which a catalogue may describe."""
+
+    kind: Literal["labelled"] = "labelled"
+    labels: list[str]
+    stored_as: Literal["text", "integer", "float", "boolean"] = "text"
+    flag_order: list[str] | None = None  # where allowed actions were logged as flags: the action of each
+    encoder: Encoder | None = None  # of the catalogue
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pa.array(self.labels, pa.string())
+
+    @cached_property
+    def spelt(self) -> pa.Array:
+        """The labels in the type that the logs gave them."""
+        types = {"integer": [pa.int64(), pa.uint64()], "float": [pa.float64()], "boolean": [pa.bool_()]}
+        for kind in types.get(self.stored_as, []):
+            try:
+                return self._known.cast(kind)
+            except pa.ArrowInvalid:
+                continue
+        return self._known
+
+    def keys(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
+        return self._indices(np.ones(len(column), np.int64), column, name, report)
+
+    def _indices(self, lengths: NDArray[np.int64], flat: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
+        if values.is_nested(flat.type):
+            raise DataError(f"Column {name!r} holds actions of type {flat.type}, but the actions are labels.")
+        found = values.index_in(flat, self._known).astype(np.int64)
+        if (found < 0).any() and (unknown := (found < 0) & ~values.is_null(text := values.as_text(flat))).any():
+            example = text[int(unknown.argmax())].as_py()
+            where = "the catalogue" if self.encoder else "the known actions"
+            fix = f"{example!r} is not in {where}.{suggestion(example, self.labels[: limits.ACTIONS])}"
+            _report_entries(report, lengths, unknown, name, "an unknown action", fix)
+        return found
+
+    def offer(self, column: pa.Array, name: str, report: Report) -> Offer:
+        lengths, flat = offered_lists(column, name)
+        _report_entries(report, lengths, values.is_null(flat), name, "a null in the list", "remove the null.")
+        if pa.types.is_boolean(flat.type) or (self.flag_order and values.is_number(flat.type)):
+            order = values.index_in(pa.array(self.flag_order or self.labels), self._known)
+            fix = "give each row one flag, 0 or 1, for each action."
+            report((lengths != len(order)) & (lengths > 0), name, f"a mask whose length is not {len(order)}", fix)
+            flags = values.as_flags(flat)
+            _report_entries(report, lengths, np.isnan(flags) & ~values.is_null(flat), name, "a flag that is not 0 or 1", fix)
+            found = np.where(flags == 1, order[values.positions(lengths) % len(order)], ABSENT)
+        else:
+            found = self._indices(lengths, flat, name, report)
+        # Sorted and without repeats, so that how a list was written changes nothing.
+        pairs = np.sort((values.owners(lengths) * len(self.labels) + found)[found >= 0])
+        rows, keys = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(self.labels))
+        return Offer(np.bincount(rows, minlength=len(lengths)), keys)
+
+
+class InlineActions(BaseModel):
+    """Actions that are their own features: a vector, struct or map."""
+
+    kind: Literal["inline"] = "inline"
+    encoder: Encoder
+
+    def keys(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
+        hashes = hash_content(column).view(np.int64)
+        return np.where(hashes == 0, ABSENT, hashes)
+
+    def offer(self, column: pa.Array, name: str, report: Report) -> Offer:
+        lengths, flat = offered_lists(column, name)
+        _report_entries(report, lengths, values.is_null(flat), name, "a null in the list", "remove the null.")
+        features = self.encoder.encode(
+            {INLINE: flat}, lambda marks, _, fault, fix: _report_entries(report, lengths, marks, name, fault, fix)
+        )
+        return Offer(lengths, self.keys(flat, name, report), features)
+
+
+Actions = Annotated[LabelledActions | InlineActions, Field(discriminator="kind")]

@@ -1,0 +1,58 @@
+"""The folder of prepared stores, each named by a fingerprint of what it was made from."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+_ENTRY = re.compile(r"([0-9a-f]{32})(\.partial)?")
+
+
+def cache_folder(configured: str | None = None) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rlcore"
+    return Path(configured or os.environ.get("RLCORE_CACHE") or default).expanduser()
+
+
+def entries(cache: Path) -> list[Path]:
+    """The stores, whole or half made. Whatever else the folder holds is not ours."""
+    return sorted(path for path in cache.glob("*") if _ENTRY.fullmatch(path.name) and path.is_dir())
+
+
+def size_of(entry: Path) -> int:
+    return sum(file.stat().st_size for file in entry.rglob("*") if file.is_file())
+
+
+def lock_of(entry: Path) -> FileLock:
+    """Held while a store is made, opened or removed. The system releases it if its holder dies."""
+    return FileLock(entry.with_suffix(".lock"))
+
+
+def clear(cache: Path) -> int:
+    """Remove every store that is not being made right now, and return the bytes freed."""
+    freed = 0
+    for entry in entries(cache):
+        try:
+            with lock_of(entry).acquire(timeout=0):
+                freed += size_of(entry)
+                shutil.rmtree(entry)
+        except Timeout:
+            continue
+    return freed
+
+
+@contextmanager
+def building(entry: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `entry` by one rename, or vanishes. The caller holds the entry's lock."""
+    partial = entry.with_suffix(".partial")
+    for leftover in (partial, entry):
+        shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        partial.mkdir()
+        yield partial
+        partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,201 @@
+"""Everything needed to turn a row into network inputs, and how it is learned from the logs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from rlcore.data import limits, values
+from rlcore.data.actions import INLINE, Actions, InlineActions, LabelledActions, offered_lists
+from rlcore.data.config import CatalogueConfig, DataConfig, Encoding
+from rlcore.data.features.encoder import Encoder
+from rlcore.data.features.fitting import storage_of
+from rlcore.data.features.kinds import Matrix
+from rlcore.data.problems import Problems
+from rlcore.data.reading.logs import Logs
+from rlcore.data.roles import Roles, expand
+from rlcore.data.sorting import SortedRows
+from rlcore.errors import ConfigError, DataError, suggestion
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 2**19, 2**23
+
+
+class Codec(BaseModel):
+    encoder: Encoder
+    actions: Actions
+    allowed_column: str | None
+
+    @property
+    def labels(self) -> list[str]:
+        """The actions' names; none where they stand inline."""
+        return self.actions.labels if isinstance(self.actions, LabelledActions) else []
+
+    @property
+    def parametric(self) -> bool:
+        return self.actions.encoder is not None
+
+
+@dataclass
+class ActionSurvey:
+    """What the action columns hold, gathered as the rows go by."""
+
+    config: DataConfig
+    stored_as: pa.DataType = field(default_factory=pa.null)
+    logged: set[str] = field(default_factory=set)
+    offered: set[str] = field(default_factory=set)
+    _lengths: set[int] = field(default_factory=set)
+    _booleans: bool = False
+    _repeats: bool = False
+
+    def observe(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        config = self.config
+        self.stored_as = rows[config.action].type
+        if self.inline:
+            return rows
+        self._gather(self.logged, rows[config.action], config.action)
+        for name in filter(None, (config.allowed_actions, config.next_allowed_actions)):
+            lengths, flat = offered_lists(rows[name], name)
+            if values.is_nested(flat.type):
+                raise DataError(f"Column {name!r} lists actions of type {flat.type}, but {config.action!r} holds labels.")
+            self._gather(self.offered, flat, name)
+            self._lengths |= set(np.unique(lengths[lengths > 0]).tolist())
+            self._booleans |= pa.types.is_boolean(flat.type)
+            if values.is_number(flat.type) and self.offered <= {"0", "1"}:
+                ones = np.bincount(values.owners(lengths), values.as_numbers(flat), len(lengths))
+                self._repeats |= bool(((ones > 1) | (lengths - ones > 1)).any())
+        return rows
+
+    def _gather(self, labels: set[str], column: pa.Array, name: str | None) -> None:
+        labels.update(values.as_text(column.unique()).drop_null().to_pylist())
+        limit = limits.CATALOGUE_ITEMS if self.config.action_features else limits.ACTIONS
+        if len(labels) > limit:
+            raise DataError(
+                f"Column {name!r} holds more than {limit:,} different actions, which is the limit. Is it an id? "
+                "If these really are the actions, describe them in data.action_features and use parametric_dqn."
+            )
+
+    @property
+    def inline(self) -> bool:
+        return values.is_nested(self.stored_as)
+
+    @property
+    def flags(self) -> int:
+        """How many flags make up a row's allowed actions; 0 where they are lists of labels."""
+        # No list of labels holds one twice, so [1, 1, 0] can only be a mask.
+        is_mask = self._booleans or (self._repeats and self.offered <= {"0", "1"})
+        return max(self._lengths, default=0) if is_mask else 0
+
+    def flag_order(self, warnings: list[str]) -> list[str] | None:
+        if not self.flags:
+            return None
+        numbered = [str(at) for at in range(self.flags)]
+        if self.config.actions or self.logged <= set(numbered):
+            return self.config.actions or numbered
+        if len(self.logged) != self.flags:
+            raise DataError(
+                f"Column {self.config.allowed_actions!r} has {self.flags} flags in a row, but the logged actions are "
+                f"not numbered 0 to {self.flags - 1}. List the actions in the flags' order in data.actions."
+            )
+        order = _in_order(self.logged)
+        warnings.append(f"The allowed flags are taken to stand for {order}; set data.actions to confirm their order.")
+        return order
+
+
+def _in_order(labels: set[str]) -> list[str]:
+    try:
+        return sorted(labels, key=lambda label: (float(label) if label[-1].isdigit() else float("?"), label))
+    except ValueError:
+        return sorted(labels)
+
+
+def fit_codec(
+    rows: SortedRows, training: np.ndarray, survey: ActionSurvey, config: DataConfig, roles: Roles, warnings: list[str]
+) -> tuple[Codec, Matrix | None]:
+    """The codec, fitted on the rows whose indices are in `training`, and any catalogue's encoded items."""
+
+    def sample(name: str) -> pa.Array:
+        # Evenly spaced in the sorted rows, so the files' layout has no say in it.
+        def spaced(count: int) -> pa.Array:
+            count = min(count, len(training))
+            # The golden ratio keeps the spacing from falling in step with episodes of one length.
+            at = (np.arange(count) + np.arange(count) * 0.6180339887 % 1) * (len(training) / count)
+            return values.whole(rows.take(np.unique(training[at.astype(np.int64)]), [name])[name])
+
+        trial = spaced(256)
+        return spaced(int(min(_SAMPLE_ROWS, max(256, _SAMPLE_VALUES * len(trial) / max(_count_values(trial), 1)))))
+
+    overrides = dict(config.encoding)
+    for name in roles.categorical:
+        overrides[name] = overrides.get(name, Encoding()).model_copy(update={"kind": "label"})
+    encoder = Encoder.fit(roles.features, sample, overrides, Encoding())
+    actions, items = _fit_actions(survey, sample, config, warnings)
+    names = {".".join(each.path[:end]) for each in encoder.features for end in range(1, len(each.path) + 1)}
+    names |= {*roles.features, *(actions.encoder.columns if actions.encoder else [])}
+    names |= {each.name for each in actions.encoder.features} if actions.encoder else set()
+    for name in config.encoding.keys() - names:
+        raise ConfigError(f"data.encoding: {name!r} is not a feature.{suggestion(name, sorted(names))}")
+    return Codec(encoder=encoder, actions=actions, allowed_column=config.allowed_actions), items
+
+
+def _count_values(column: pa.Array) -> int:
+    if pa.types.is_struct(column.type):
+        return sum(map(_count_values, column.flatten()))
+    return _count_values(values.entries(column)[1]) if values.is_nested(column.type) else len(column)
+
+
+def _fit_actions(
+    survey: ActionSurvey, sample: Callable[[str], pa.Array], config: DataConfig, warnings: list[str]
+) -> tuple[LabelledActions | InlineActions, Matrix | None]:
+    if survey.inline:
+        if not config.allowed_actions or config.action_features or config.actions:
+            raise ConfigError(
+                f"The actions in {config.action!r} are their own features, so data.allowed_actions must list each "
+                "row's candidates in the same form, and data.action_features and data.actions do not apply."
+            )
+        candidates = offered_lists(sample(config.allowed_actions), config.allowed_actions)[1]
+        return InlineActions(encoder=Encoder.fit([INLINE], lambda _: candidates, config.encoding, Encoding())), None
+    flag_order, stored_as = survey.flag_order(warnings), storage_of(survey.stored_as)
+    if config.action_features:
+        labels, encoder, items = read_catalogue(config.action_features, config.encoding, stored_as == "text")
+        if unknown := set(flag_order or []) - set(labels):
+            raise DataError(f"The allowed flags stand for {min(unknown)!r}, which is not in the catalogue.")
+        return LabelledActions(labels=labels, stored_as=stored_as, flag_order=flag_order, encoder=encoder), items
+    labels = config.actions or flag_order or _in_order(survey.logged | survey.offered)
+    if not labels:
+        raise DataError(f"Column {config.action!r} holds no actions: it is null in every row.")
+    return LabelledActions(labels=labels, stored_as=stored_as, flag_order=flag_order), None
+
+
+def read_catalogue(
+    config: CatalogueConfig, overrides: dict[str, Encoding], keys_are_text: bool, encoder: Encoder | None = None
+) -> tuple[list[str], Encoder, Matrix]:
+    """The catalogue's ids in order, its encoder (fitted here unless given), and its encoded items."""
+    logs = Logs(config.path)
+    faults: list[str] = []
+    expand([config.key], logs.names, "data.action_features.key", faults)
+    features = expand(config.features, logs.names, "data.action_features.features", faults)
+    features = [name for name in features if name != config.key or name in config.features]
+    categorical = expand(config.categorical, features, "data.action_features.categorical", faults)
+    if not 0 < logs.rows <= limits.CATALOGUE_ITEMS:
+        faults.append(f"The catalogue has {logs.rows:,} rows; it must have from 1 to {limits.CATALOGUE_ITEMS:,}.")
+    if faults:
+        raise DataError("\n".join(faults).replace("the logs have", "the catalogue has"))
+    text = [*([config.key] if keys_are_text else []), *(encoder.text_columns if encoder else [])]
+    types = logs.types([config.key, *features], [config.key, *categorical]) | dict.fromkeys(text, pa.string())
+    rows = pa.concat_batches(list(logs.batches(types)))
+    keys = values.as_text(rows[config.key])
+    problems = Problems(logs.file_names)
+    report = problems.reporter(rows)
+    report(values.is_null(keys), config.key, "a null key", "give every item an id.")
+    report(pc.index_in(keys, keys).to_numpy() != np.arange(len(keys)), config.key, "a repeated key", "list each item once.")
+    problems.raise_if_any()
+    labels = _in_order(set(keys.to_pylist()))
+    rows = rows.take(pc.index_in(pa.array(labels), keys))
+    overrides = dict.fromkeys(categorical, Encoding(kind="label")) | overrides
+    encoder = encoder or Encoder.fit(features, rows.column, overrides, Encoding(min_count=1))
+    items = encoder.encode(rows, problems.reporter(rows))
+    problems.raise_if_any()
+    return labels, encoder, items

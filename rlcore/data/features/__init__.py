@@ -1,0 +1,1 @@
+"""Columns to a float32 matrix, by an encoder fitted on the training split."""

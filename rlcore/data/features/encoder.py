@@ -1,0 +1,94 @@
+"""All of a table's features, as one matrix."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, Field
+
+from rlcore.batch import Layout
+from rlcore.data import limits
+from rlcore.data.config import Encoding
+from rlcore.data.features.fitting import fit_column
+from rlcore.data.features.kinds import Bag, Label, Matrix, Numbers
+from rlcore.data.problems import Report
+from rlcore.errors import DataError
+
+
+class Encoder(BaseModel):
+    columns: list[str]
+    features: list[Annotated[Numbers | Bag | Label, Field(discriminator="kind")]]  # in the matrix's order
+
+    @classmethod
+    def fit(
+        cls, columns: list[str], sample: Callable[[str], pa.Array], overrides: Mapping[str, Encoding], rule: Encoding
+    ) -> Self:
+        features: list[Numbers | Bag | Label] = []
+        for column in columns:
+            features += fit_column([column], sample(column), overrides, rule)
+            if (width := sum(feature.width for feature in features)) > limits.FEATURE_WIDTH:
+                raise DataError(
+                    f"With column {column!r} the features are {width:,} wide; the limit is {limits.FEATURE_WIDTH:,}."
+                )
+        if not features:
+            raise DataError(f"The feature columns ({', '.join(columns)}) hold no values.")
+        return cls(columns=columns, features=sorted(features, key=lambda feature: isinstance(feature, Label)))
+
+    @cached_property
+    def layout(self) -> Layout:
+        numbers = sum(feature.width for feature in self.features if not isinstance(feature, Label))
+        return Layout(numbers, tuple(len(each.labels) + 2 for each in self.features if isinstance(each, Label)))
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The matrix columns of each feature."""
+        ends = np.cumsum([feature.width for feature in self.features]).tolist()
+        return [slice(end - feature.width, end) for feature, end in zip(self.features, ends, strict=True)]
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that must not be taken for numbers, whatever one file's cells look like."""
+        labels = (each for each in self.features if isinstance(each, Label) and each.stored_as == "text")
+        return [label.path[0] for label in labels if len(label.path) == 1]
+
+    def encode(self, columns: Any, report: Report) -> Matrix:
+        """The matrix [rows, width] for `columns`, which gives an Arrow array for each name."""
+        out = np.empty((self.layout.width, len(columns[self.columns[0]])), np.float32)
+        for feature, span in zip(self.features, self.spans, strict=True):
+            feature.encode(feature.leaf(columns[feature.path[0]], report), out[span], report)
+        return _transposed(out)
+
+    def encode_one(self, row: Mapping[str, Any]) -> list[float] | None:
+        """One row of plain Python values, quickly; None if a value needs `encode`."""
+        encoded: list[float] = []
+        for feature in self.features:
+            value = row[feature.path[0]]
+            for key in feature.path[1:]:
+                if value is not None and not (isinstance(value, dict) and all(type(each) is str for each in value)):
+                    return None
+                value = None if value is None else value.get(key)
+            if (part := feature.encode_one(value)) is None:
+                return None
+            encoded += part
+        return encoded
+
+    def describe(self) -> dict[str, str]:
+        """How each column is read."""
+        leaves: dict[str, list[str]] = {column: [] for column in self.columns}
+        for feature in self.features:
+            within = ".".join(feature.path[1:])
+            leaves[feature.path[0]].append(f"{within}: {feature.describe()}" if within else feature.describe())
+        return {
+            column: "; ".join(found[:8]) + (f"; and {len(found) - 8} more" if len(found) > 8 else "") or "empty"
+            for column, found in leaves.items()
+        }
+
+
+def _transposed(matrix: Matrix) -> Matrix:
+    """Block by block, which stays in the cache and is several times quicker than all at once."""
+    out = np.empty(matrix.shape[::-1], np.float32)
+    for start in range(0, len(out), 1024):
+        out[start : start + 1024] = matrix[:, start : start + 1024].T
+    return out

@@ -1,0 +1,223 @@
+"""From a data config to a store: read, sort, cut into episodes, fit, check, encode, cache."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlcore.data import cache, reagent, store, values
+from rlcore.data.actions import LabelledActions
+from rlcore.data.arrays import ArrayWriter, open_arrays
+from rlcore.data.codec import ActionSurvey, Codec, fit_codec, read_catalogue
+from rlcore.data.config import DataConfig
+from rlcore.data.episodes import EpisodeCutter, order_is_time
+from rlcore.data.features.kinds import Matrix
+from rlcore.data.problems import Problems
+from rlcore.data.reading.files import without_credentials
+from rlcore.data.reading.logs import Logs
+from rlcore.data.reading.parts import TablePart
+from rlcore.data.roles import Roles, find_roles
+from rlcore.data.sorting import SortedRows, sort_rows, with_sort_keys
+from rlcore.data.store import Description, Store
+from rlcore.data.writing import StoreWriter
+from rlcore.errors import ConfigError, DataError, Error
+from rlcore.progress import progress
+
+logger = logging.getLogger(__name__)
+
+# Part of every fingerprint. Raise it when the same logs would give another store.
+_STORE_VERSION = 1
+
+
+def prepare(config: DataConfig, codec: Codec | None = None, keep_rows: bool = False) -> Store:
+    """The store for these logs, from the cache if it is there.
+
+    `codec` is used in place of fitting one. `keep_rows` also keeps every column of the sorted rows.
+    """
+    logs = Logs(config.path)
+    entry = cache.cache_folder(config.cache_dir) / _fingerprint(config, logs, codec, keep_rows)
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with cache.lock_of(entry):
+            with contextlib.suppress(OSError, ValueError):  # absent or damaged
+                return Store(entry)
+            with cache.building(entry) as folder:
+                _build(config, logs, codec, keep_rows, folder)
+            return Store(entry)
+    except OSError as error:
+        raise Error(
+            f"Cannot prepare the logs in {entry.parent}: {error.strerror or error}. If the disk is full, free some "
+            "space (rlcore cache --clear), or point data.cache_dir or RLCORE_CACHE at a larger one."
+        ) from None
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+def _fingerprint(config: DataConfig, logs: Logs, codec: Codec | None, keep_rows: bool) -> str:
+    unrelated = {"path": True, "memory_limit": True, "cache_dir": True, "assume_unconfounded": True}
+    settings = config.model_dump(mode="json", exclude=unrelated | {"action_features": {"path"}})  # type: ignore[arg-type]
+    catalogue = _version(Logs(config.action_features.path)) if config.action_features else None
+    parts = [_STORE_VERSION, settings, _version(logs), catalogue, codec and codec.model_dump(mode="json"), keep_rows]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _version(logs: Logs) -> Any:
+    part = logs.parts[0]
+    return part.digest() if isinstance(part, TablePart) else logs.versions()
+
+
+def _build(config: DataConfig, logs: Logs, codec: Codec | None, keep_rows: bool, folder: Path) -> None:
+    if config.format == "reagent":
+        config = reagent.with_presets(config, logs)
+    if codec:
+        config = config.model_copy(update={"features": codec.encoder.columns})
+    roles = find_roles(config, logs)
+    if config.next_features and not (config.episode or config.terminal or config.truncated or config.episode_end):
+        roles.warnings.append(
+            "With no episode ids or flags, each row is a finished episode and its next state goes unused. "
+            "Set data.terminal, or data.episode_end to truncated."
+        )
+    survey = ActionSurvey(config)
+    batches = map(survey.observe, _read(config, logs, roles, codec, keep_rows))
+    size = logs.size(roles.columns) + 64 * logs.rows
+    rows = SortedRows.write(sort_rows(batches, size, config.memory_limit, folder), folder / store.ROWS)
+
+    attempt, dropped = _Attempt(config, logs, roles, rows, survey, codec, folder), 0
+    while bad := attempt.run():
+        if config.on_bad_rows == "error":
+            bad.raise_if_any("To leave out the episodes affected, set data.on_bad_rows to drop.")
+        # Starting over without them gives exactly what logs that never held them would.
+        attempt, count = attempt.without_bad_episodes(bad)
+        roles.warnings.append(f"Dropped {count:,} episode{'s' * (count != 1)} with bad rows.\n{bad.describe()}")
+        dropped += count
+    (folder / store.DESCRIPTION).write_text(attempt.describe(dropped).model_dump_json(), encoding="utf-8")
+    if not keep_rows:
+        attempt.rows.path.unlink()
+
+
+def _read(config: DataConfig, logs: Logs, roles: Roles, codec: Codec | None, everything: bool) -> Iterator[pa.RecordBatch]:
+    extra = reagent.EXTRA_COLUMNS if config.format == "reagent" else []
+    columns = roles.columns + [name for name in extra if name in logs.names]
+    if everything:
+        columns += [name for name in logs.names if name not in {*columns, *roles.hidden} and _readable(logs, name)]
+    ids = [*config.episode, *config.group]
+    labels = [*roles.categorical, *(codec.encoder.text_columns if codec else [])]
+    upcoming = [roles.next_features[name] for name in labels if name in roles.next_features]
+    action_columns = filter(None, [config.action, config.next_action, config.allowed_actions, config.next_allowed_actions])
+    types = logs.types(columns, [*ids, *labels, *upcoming, *action_columns])
+    for name in filter(None, [*ids, *config.order, config.terminal, config.truncated]):
+        if values.is_nested(types[name]):
+            raise DataError(f"Column {name!r} must hold one plain value in each row, not {types[name]}.")
+    text = codec.encoder.text_columns if codec else []
+    text += [partner for name, partner in roles.next_features.items() if name in text or types[name] == pa.string()]
+    if codec and isinstance(codec.actions, LabelledActions) and codec.actions.stored_as == "text":
+        text.append(str(config.action))
+    types |= {name: pa.string() for name in text if not values.is_nested(types[name])}
+    with progress("Reading", logs.rows) as advance:
+        for rows in logs.batches(types):
+            yield with_sort_keys(reagent.apply_presence(rows) if extra else rows, config)
+            advance(len(rows))
+
+
+def _readable(logs: Logs, column: str) -> bool:
+    try:
+        logs.types([column], [column])
+    except DataError as error:
+        logger.warning("A column that the config does not use is left out. %s", error)
+        return False
+    return True
+
+
+@dataclass
+class _Attempt:
+    """One try at writing the store from sorted rows."""
+
+    config: DataConfig
+    logs: Logs
+    roles: Roles
+    rows: SortedRows
+    survey: ActionSurvey
+    given_codec: Codec | None
+    folder: Path
+
+    def run(self) -> Problems:
+        problems, scratch = Problems(self.logs.file_names), self.folder / "episodes"
+        self.cutter = EpisodeCutter(self.rows, self.config, problems, masks=bool(self.survey.flags))
+        with ArrayWriter(scratch) as out:
+            self.cutter.write(out)
+        self.episodes, self.warnings = open_arrays(scratch), list[str]()
+        self.codec, items = self._codec(problems)
+        self.writer = StoreWriter(self.rows, self.episodes, self.config, self.roles, self.codec, problems)
+        with ArrayWriter(self.folder / store.ARRAYS) as out:
+            self.writer.write(out)
+            if items is not None:
+                out.append(items=items)
+        self.digests = out.digests()
+        if not problems:
+            shutil.rmtree(scratch)
+        return problems
+
+    def _codec(self, problems: Problems) -> tuple[Codec, Matrix | None]:
+        config, codec = self.config, self.given_codec
+        if codec is None:
+            training = self.episodes["training"]
+            if not len(training) and not problems:
+                raise DataError(
+                    f"No decision fell in the training split ({self.episodes['episode'][-1] + 1:,} episodes in all). "
+                    "Hold out less in data.split: validation and test may be 0."
+                )
+            return fit_codec(self.rows, training if len(training) else np.zeros(1, int), self.survey, config, self.roles, self.warnings)
+        actions, items = codec.actions, None
+        if isinstance(actions, LabelledActions):
+            update: dict[str, Any] = {"flag_order": self.survey.flags and (actions.flag_order or actions.labels) or None}
+            if actions.encoder:
+                if not config.action_features:
+                    raise ConfigError("data.action_features is needed: the policy scores the items of a catalogue.")
+                update["labels"], _, items = read_catalogue(config.action_features, {}, actions.stored_as == "text", actions.encoder)
+            actions = LabelledActions(**dict(actions) | update)
+        return Codec(encoder=codec.encoder, actions=actions, allowed_column=config.allowed_actions), items
+
+    def without_bad_episodes(self, problems: Problems) -> tuple["_Attempt", int]:
+        episode = self.episodes["episode"]
+        bad = np.unique(episode[np.concatenate([*self.cutter.bad_rows, *self.writer.bad_rows])])
+        suspects, survey, dropped = np.concatenate(self.cutter.suspect_ids), ActionSurvey(self.config), [bad]
+
+        def good_rows() -> Iterator[pa.RecordBatch]:
+            for start, stop in self.rows.windows(self.config.memory_limit):
+                gone = np.isin(episode[start:stop], bad) | np.isin(self.episodes["id"][start:stop], suspects)
+                dropped.append(np.unique(episode[start:stop][gone]))
+                yield survey.observe(self.rows.slice(start, stop).filter(~gone))
+
+        kept = SortedRows.write(good_rows(), self.folder / "kept.arrow").path
+        rows = SortedRows(kept.replace(self.rows.path))
+        if not len(rows):
+            problems.raise_if_any("Every episode has a bad row, so dropping them leaves nothing.")
+        for name in ("episodes", store.ARRAYS):
+            shutil.rmtree(self.folder / name)
+        again = _Attempt(self.config, self.logs, self.roles, rows, survey, self.given_codec, self.folder)
+        return again, len(np.unique(np.concatenate(dropped)))
+
+    def describe(self, dropped: int) -> Description:
+        config = self.config
+        if config.format == "reagent" and not (config.episode_end or config.inactive_after):
+            self.warnings.append("Episodes that show no end are taken as truncated; set data.episode_end to confirm.")
+        gap_type = self.rows.table.schema.field(config.time_gap).type if config.time_gap else None
+        return Description(
+            codec=self.codec,
+            sources=[without_credentials(path) for path in config.path] if isinstance(config.path, list) else [],
+            digests=self.digests,
+            metrics=config.metrics,
+            hidden_columns=self.roles.hidden,
+            gap_source="data.time_gap" if config.time_gap else "data.order" if config.order else None,
+            gaps_are_times=pa.types.is_duration(gap_type) if gap_type else order_is_time(self.rows, config),
+            dropped_episodes=dropped,
+            warnings=self.roles.warnings + self.warnings,
+        )

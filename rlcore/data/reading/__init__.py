@@ -1,0 +1,1 @@
+"""Files in any supported format, read as Arrow batches of one schema."""

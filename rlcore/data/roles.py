@@ -1,0 +1,105 @@
+"""The config's column names, matched against the columns that the logs really have."""
+
+import fnmatch
+import re
+from dataclasses import dataclass, field
+
+from rlcore.data.config import DataConfig
+from rlcore.data.reading.files import natural_key
+from rlcore.data.reading.logs import Logs
+from rlcore.errors import DataError, listing, suggestion
+
+_NOT_KNOWN_IN_ADVANCE = ("action", "reward", "metrics", "propensity", "terminal", "truncated", "time_gap")
+_NEXT = ("next_action", "next_allowed_actions")
+_KNOWN_IN_ADVANCE = ("episode", "order", "group", "allowed_actions")
+
+
+@dataclass
+class Roles:
+    features: list[str]
+    categorical: list[str]
+    next_features: dict[str, str]  # by feature
+    hidden: list[str]  # what a policy must not see: the action and everything that followed it
+    columns: list[str]  # all that are read
+    warnings: list[str] = field(default_factory=list)
+
+
+def _named(config: DataConfig, keys: tuple[str, ...]) -> dict[str, str]:
+    """The config key that names each column."""
+    found = {}
+    for key in keys:
+        value = getattr(config, key) or []
+        found |= dict.fromkeys([value] if isinstance(value, str) else value, f"data.{key}")
+    return found
+
+
+def expand(patterns: list[str], names: list[str], key: str, faults: list[str]) -> list[str]:
+    """Names and globs as columns. Matches are sorted, so the files' column order does not matter."""
+    found: list[str] = []
+    for pattern in patterns:
+        matches = [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            faults.append(f"{key}: the logs have no column {pattern!r}.{suggestion(pattern, names)}")
+        found += sorted(matches, key=natural_key)
+    return list(dict.fromkeys(found))
+
+
+def find_roles(config: DataConfig, logs: Logs) -> Roles:
+    if not logs.rows:
+        raise DataError(f"There are no rows in {listing(logs.file_names)}. Check data.path.")
+    faults: list[str] = []
+    hidden = _named(config, _NOT_KNOWN_IN_ADVANCE + _NEXT)
+    named = _named(config, _KNOWN_IN_ADVANCE) | hidden
+    for column, key in named.items():
+        if column not in logs.names:
+            where = listing(logs.file_names, 2)
+            faults.append(f"{key}: there is no column {column!r} in {where}.{suggestion(column, logs.names)}")
+        elif lacking := logs.files_without(column):
+            faults.append(f"{key}: column {column!r} is absent from {listing(lacking)}. Add it, or leave them out.")
+
+    upcoming = [name for name in expand(config.next_features, logs.names, "data.next_features", faults) if name not in named]
+    hidden |= dict.fromkeys(upcoming, "data.next_features")
+    for column in hidden.keys() & config.features:
+        faults.append(
+            f"data.features: {column!r} is also {hidden[column]}, which is not known when the decision is made. "
+            "Remove it from the features."
+        )
+    matched = expand(config.features, logs.names, "data.features", faults)
+    skipped = [name for name in matched if name not in config.features and name in named | hidden]
+    features = [name for name in matched if name not in skipped]
+    categorical = expand(config.categorical, logs.names, "data.categorical", faults)
+    for column in set(config.categorical) & set(logs.names) - set(features):
+        faults.append(f"data.categorical: {column!r} is not among data.features. Add it there.")
+    if not features and not faults:
+        faults.append(f"data.features matches only columns with another role: {listing(skipped)}.")
+    next_features = _pair(features, upcoming, config.next_features, faults) if config.next_features else {}
+    if next_features and config.allowed_actions and not config.next_allowed_actions:
+        faults.append("data.next_allowed_actions is needed where the logs hold next states and allowed actions.")
+    if faults:
+        raise DataError("\n".join(faults))
+
+    columns = list(dict.fromkeys([*named, *features, *next_features.values()]))
+    roles = Roles(features, [name for name in categorical if name in features], next_features, list(hidden), columns)
+    if skipped:
+        roles.warnings.append(f"Not used as features, because they have another role: {listing(skipped)}.")
+    for feature in features:
+        if lacking := logs.files_without(feature):
+            roles.warnings.append(f"Feature {feature!r} is absent from {listing(lacking, 2)}, and counts as missing there.")
+    return roles
+
+
+def _pair(features: list[str], upcoming: list[str], patterns: list[str], faults: list[str]) -> dict[str, str]:
+    stems = {re.sub(r"(?i)^next[_.\- ]?|[_.\- ]?next$|(?<=[_.])next[_.]", "", name): name for name in upcoming}
+    for pattern in patterns:
+        if pattern.count("*") == 1:
+            before, after = pattern.split("*")
+            matches = (name for name in upcoming if fnmatch.fnmatchcase(name, pattern))
+            stems = {name.removeprefix(before).removesuffix(after): name for name in matches} | stems
+    if len(features) == len(upcoming) == 1:
+        return {features[0]: upcoming[0]}
+    if unpaired := [feature for feature in features if feature not in stems]:
+        faults.append(
+            f"data.next_features has no partner for {listing(unpaired)}: each feature needs a column named like "
+            f"'next_{unpaired[0]}'."
+        )
+    return {feature: stems[feature] for feature in features if feature in stems}

@@ -1,0 +1,110 @@
+"""How the logs were understood: what `rlcore check` prints."""
+
+from typing import Any
+
+import numpy as np
+
+from rlcore.data import flags
+from rlcore.data.discounting import Discounting
+from rlcore.data.store import Store, chunks
+from rlcore.errors import listing
+
+_RARELY_LOGGED = 30
+
+
+def summarise(store: Store, discounting: Discounting) -> dict[str, Any]:
+    codec, description = store.codec, store.description
+    tally = _Tally(store, discounting)
+    for part in chunks(len(store)):
+        tally.add(part)
+    lengths = tally.lengths()
+    summary = {
+        "rows": tally.rows,
+        "episodes": tally.episodes,
+        "transitions": sum(len(store[split]) for split in flags.SPLITS),
+        "transitions_by_split": {split: len(store[split]) for split in flags.SPLITS},
+        "episode_lengths": {"min": min(lengths), "mean": tally.rows / tally.episodes, "max": max(lengths)},
+        "ends": {"terminal": tally.terminal, "truncated": tally.episodes - tally.terminal},
+        "actions": len(codec.labels) or tally.most_candidates,
+        "action_counts": dict(zip(codec.labels, tally.action_counts.tolist(), strict=True)),
+        "features": codec.encoder.describe(),
+        "action_features": codec.actions.encoder.describe() if codec.actions.encoder else None,
+        "propensities": {"min": tally.least_propensity, "max": tally.most_propensity} if "propensity" in store else None,
+        "mean_return": tally.discounted_reward / tally.episodes,
+        "untrained_reward_share": tally.untrained_reward / (tally.reward or 1),
+        "dropped_episodes": description.dropped_episodes,
+    }
+    return summary | {"warnings": description.warnings + _warnings(store, summary, tally)}
+
+
+class _Tally:
+    """Totals over the store, taken a chunk at a time."""
+
+    def __init__(self, store: Store, discounting: Discounting) -> None:
+        self.store, self.discounting = store, discounting
+        self.rows = self.episodes = self.terminal = self.broken = self.most_candidates = 0
+        self.discounted_reward = self.reward = self.untrained_reward = 0.0
+        self.least_propensity, self.most_propensity = 1.0, 0.0
+        self.action_counts = np.zeros(len(store.codec.labels), np.int64)
+        self._elapsed, self._first_row = 0.0, -1  # of the episode that the last chunk left open
+        self._extreme_lengths: list[int] = []
+
+    def add(self, part: slice) -> None:
+        store = self.store
+        logged = store["source"][part] >= 0
+        marks, reward = store["flags"][part][logged], store["outcomes"][part, 0][logged].astype(np.float64)
+        first, decision = flags.has(marks, flags.FIRST), ~flags.has(marks, flags.CLOSING)
+
+        steps = self.discounting.steps(np.nan_to_num(store["gap"][part][logged]).astype(np.float64))
+        clock = np.cumsum(np.append(self._elapsed, steps))
+        elapsed = clock - np.maximum.accumulate(np.where(np.append(first, False), clock, 0))
+        self.discounted_reward += float((self.discounting.gamma ** elapsed[:-1] * reward).sum())
+        self._elapsed = elapsed[-1]
+
+        starts = np.append(self._first_row, self.rows + np.flatnonzero(first))
+        if len(lengths := np.diff(starts[starts >= 0])):
+            self._extreme_lengths += [int(lengths.min()), int(lengths.max())]
+        self._first_row = int(starts[-1])
+        self.rows += len(marks)
+        self.episodes += int(first.sum())
+        self.terminal += int(flags.has(marks, flags.TERMINAL).sum())
+        self.broken += int(flags.has(marks, flags.BROKEN).sum())
+        self.reward += float(np.abs(reward).sum())
+        self.untrained_reward += float(np.abs(reward[~flags.has(marks, flags.TRAINED)]).sum())
+        if "label" in store:
+            self.action_counts += np.bincount(store["label"][part][logged][decision], minlength=len(self.action_counts))
+        else:
+            self.most_candidates = max(self.most_candidates, int(np.diff(store["offsets"][part.start : part.stop + 1]).max()))
+        if "propensity" in store and decision.any():
+            propensity = store["propensity"][part][logged][decision]
+            self.least_propensity = min(self.least_propensity, float(propensity.min()))
+            self.most_propensity = max(self.most_propensity, float(propensity.max()))
+
+    def lengths(self) -> list[int]:
+        return [*self._extreme_lengths, self.rows - self._first_row]
+
+
+def _warnings(store: Store, summary: dict[str, Any], tally: _Tally) -> list[str]:
+    warnings = []
+    counts = summary["action_counts"]
+    few = min(_RARELY_LOGGED, tally.rows / max(len(counts), 1) / 10)
+    if rare := [label for label, count in counts.items() if count < few]:
+        warnings.append(f"Actions that are hardly ever logged, so little is known of them: {listing(rare)}.")
+    if constant := [feature.name for feature in store.codec.encoder.features if feature.constant]:
+        warnings.append(f"Features that are constant in the training split: {listing(constant)}.")
+    if "propensity" in store and tally.least_propensity > 0.999:
+        warnings.append(
+            "The logging policy is deterministic (every propensity is 1), so the logs cannot show what another "
+            "choice would have done. Log some exploration."
+        )
+    if (share := summary["untrained_reward_share"]) > 0.2:
+        warnings.append(
+            f"{share:.0%} of the reward lies on rows that are not trained on: the last rows of truncated episodes. "
+            "If those episodes really ended, mark them terminal."
+        )
+    if tally.broken:
+        warnings.append(
+            f"In {tally.broken:,} rows the logged next state is not the episode's next row. They are trained on, "
+            "but no n-step window crosses them."
+        )
+    return warnings

@@ -1,0 +1,173 @@
+"""Batches of transitions from a store. Rewards are boosted and summed here, so no trainer sees gamma."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore.batch import Batch, State
+from rlcore.data import flags
+from rlcore.data.discounting import Discounting
+from rlcore.data.sampling import Shuffler
+from rlcore.data.store import ARRAYS, Store, chunks
+from rlcore.errors import ConfigError, DataError, suggestion
+
+_BY_ROW = ("state", "action", "label", "outcomes", "gap", "flags", "allowed")
+_DRAW_BYTES = 2**22  # many batches are gathered at once, but no more than stays in the cache
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    with warnings.catch_warnings():  # the store is mapped read-only, and nothing writes to it
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
+def padded_state(features: Tensor, starts: Tensor, lengths: Tensor, items: Tensor, keys: Tensor | None) -> tuple[State, Tensor]:
+    """States and masks from ragged candidates: runs of `keys` into `items`, or runs of `items` themselves."""
+    places = torch.arange(max(int(lengths.max()), 1), device=lengths.device)
+    allowed = places < lengths.clamp(min=1)[:, None]
+    entries = (starts[:, None] + places * allowed).clamp_(max=len(items if keys is None else keys) - 1)
+    return State(features, items, entries if keys is None else keys[entries].long()), allowed
+
+
+class Transitions:
+    """The store as a trainer sees it."""
+
+    def __init__(
+        self,
+        store: Store,
+        discounting: Discounting,
+        n_step: int = 1,
+        reward_boost: Mapping[str, float] | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.store, self.discounting, self.n_step, self.device = store, discounting, n_step, torch.device(device)
+        names = [name for name in (*_BY_ROW, "offsets", "candidates", "items") if name in store]
+        self._home = self.device if _fits(sum(store[name].nbytes for name in names), self.device) else torch.device("cpu")
+        self._arrays = {name: as_tensor(store[name]).to(self._home) for name in names}
+        self._boost = _boosts(reward_boost, store.codec.labels).to(self._home) if reward_boost else None
+
+    def require_next_actions(self) -> None:
+        """SARSA needs the logged action in every state that it bootstraps from."""
+        marks, action = self.store["flags"], self.store["action"]
+        for part in chunks(len(marks) - 1):
+            bootstraps = flags.has(marks[part], flags.TRAINED) & ~flags.has(marks[part], flags.TERMINAL)
+            if (bootstraps & (action[1:][part] < 0)).any():
+                raise DataError("target: sarsa needs the action taken in each logged next state. Set data.next_action.")
+
+    def rewards_and_discounts(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """For one step from each row. The discount is 0 at a terminal one."""
+        rows = rows.to(self._home)
+        reward = self._take("outcomes", rows)[:, 0]
+        if self._boost is not None:
+            reward = reward + self._boost[self._take("label", rows)]
+        return reward.contiguous(), self.discounting(self._take("gap", rows)) * ~self._has(rows, flags.TERMINAL)
+
+    def states(self, rows: Tensor) -> tuple[State, Tensor]:
+        """The states in these rows, and their masks."""
+        rows = rows.to(self._home)
+        arrays, features = self._arrays, self._take("state", rows)
+        if "offsets" in arrays:
+            starts = self._take("offsets", rows)
+            lengths = self._take("offsets", rows + 1) - starts
+            return padded_state(features, starts, lengths, arrays["items"], arrays.get("candidates"))
+        if "allowed" in arrays:
+            return State(features), self._take("allowed", rows)
+        everything = torch.ones((), dtype=torch.bool, device=self._home).expand(len(rows), len(self.store.codec.labels))
+        return State(features, arrays.get("items")), everything
+
+    def batch(self, rows: Any) -> Batch:
+        """The transitions that begin at these rows of the store."""
+        rows = last = torch.as_tensor(rows).to(self._home)
+        reward, discount = self.rewards_and_discounts(rows)
+        for _ in range(self.n_step - 1):
+            following = last + ~self._has(last, flags.TERMINAL)
+            goes_on = (following > last) & self._has(following, flags.TRAINED)
+            last = last + goes_on
+            further_reward, further_discount = self.rewards_and_discounts(last)
+            reward = torch.where(goes_on, reward + discount * further_reward, reward)
+            discount = torch.where(goes_on, discount * further_discount, discount)
+        # A terminal row stands in as its own next state: its discount is 0, and its mask is never empty.
+        following = last + ~self._has(last, flags.TERMINAL)
+        (state, allowed), (next_state, next_allowed) = self.states(rows), self.states(following)
+        action, next_action = self._take("action", rows).long(), self._take("action", following).long().clamp_(min=0)
+        return Batch(state, action, reward, discount, next_state, next_action, allowed, next_allowed)
+
+    def ready(self, batch: Batch) -> Batch:
+        """`batch` on the device, carrying only the items that its rows offer."""
+        if batch.state.candidates is not None:
+            batch = Batch(
+                compact(batch.state), batch.action, batch.reward, batch.discount,
+                compact(batch.next_state), batch.next_action, batch.allowed, batch.next_allowed,
+            )  # fmt: skip
+        return batch if self._home == self.device else batch.to(self.device)
+
+    def rows_of(self, split: str) -> np.ndarray:
+        """Where the split's transitions begin; an error if it has none."""
+        rows = self.store[split]
+        if not len(rows):
+            raise DataError(
+                f"The {split} split has no transitions. A truncated episode's last row is not trained on; if "
+                "episodes really end there, set data.episode_end to terminal."
+            )
+        return rows
+
+    def batches(self, size: int, seed: int = 0, start: int = 0, split: str = "train", share: slice = slice(None)) -> Iterator[Batch]:
+        """Shuffled batches without end, from batch number `start`; of each, the rows in `share`."""
+        rows = self.rows_of(split)
+        shuffler = Shuffler(len(rows), self.store.row_bytes, seed, lambda low, high: self._read_ahead(rows[low], rows[high]))
+        at_once = max(1, _DRAW_BYTES // (2 * size * self.store.row_bytes))
+        if "offsets" in self.store:
+            at_once = 1  # padding would otherwise depend on the neighbouring batches
+        while True:
+            drawn = shuffler.draw(start * size, (start + at_once) * size).reshape(at_once, size)[:, share]
+            many = self.ready(self.batch(rows[drawn.ravel()]))
+            yield from _split(many, drawn.shape[1]) if at_once > 1 else [many]
+            start += at_once
+
+    def _read_ahead(self, low: int, high: int) -> None:
+        """Ask the system for a block in one read, rather than page by page as rows are touched."""
+        if hasattr(os, "posix_fadvise") and high >= low:
+            for name in filter(self.store.__contains__, _BY_ROW):
+                path, stride = self.store.folder / ARRAYS / f"{name}.bin", self.store[name].strides[0]
+                if path.exists():  # the cache may be cleared while the arrays stay mapped
+                    with path.open("rb") as file:
+                        os.posix_fadvise(file.fileno(), low * stride, (high - low + 2) * stride, os.POSIX_FADV_WILLNEED)
+
+    def _take(self, name: str, rows: Tensor) -> Tensor:
+        return self._arrays[name].index_select(0, rows)
+
+    def _has(self, rows: Tensor, flag: int) -> Tensor:
+        return (self._take("flags", rows) & flag) != 0
+
+
+def compact(state: State) -> State:
+    """`state` with its own copy of the candidates' items, if that is smaller than the table they come from."""
+    items, candidates = state.items, state.candidates
+    if items is None or candidates is None or len(items) <= candidates.numel():
+        return state
+    own = torch.arange(candidates.numel(), device=candidates.device).view_as(candidates)
+    return State(state.features, items.index_select(0, candidates.flatten()), own)
+
+
+def _split(many: Batch, size: int) -> Iterator[Batch]:
+    def pieces(value: Tensor | State) -> Any:
+        return value.split(size) if isinstance(value, Tensor) else [State(x, value.items) for x in value.features.split(size)]
+
+    return map(Batch, *(pieces(getattr(many, name)) for name in Batch.__slots__))
+
+
+def _fits(size: int, device: torch.device) -> bool:
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2
+
+
+def _boosts(by_label: Mapping[str, float], labels: list[str]) -> Tensor:
+    if not labels:
+        raise ConfigError("trainer.reward_boost needs actions with names, and these are their own features.")
+    for label in by_label.keys() - set(labels):
+        raise ConfigError(f"trainer.reward_boost: there is no action {label!r}.{suggestion(label, labels)}")
+    return torch.tensor([by_label.get(label, 0.0) for label in labels])

@@ -1,0 +1,201 @@
+"""Checked and encoded rows, written as the store's arrays.
+
+A row's next state is always the row after it. Where the logs hold a next state that is not their own next
+row, it is inserted as a closing row, so nothing downstream knows the difference.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rlcore.data import flags, values
+from rlcore.data.actions import ABSENT, Offer
+from rlcore.data.arrays import ArrayWriter
+from rlcore.data.codec import Codec
+from rlcore.data.config import DataConfig
+from rlcore.data.features.kinds import FLOAT32_MAX, Matrix
+from rlcore.data.hashing import hash_matrix, mix
+from rlcore.data.problems import Problems, Report
+from rlcore.data.roles import Roles
+from rlcore.data.sorting import TIME, SortedRows
+from rlcore.progress import progress
+
+Marks = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class _Situations:
+    """States, with the actions allowed and taken in them."""
+
+    state: Matrix
+    key: NDArray[np.int64]
+    offer: Offer | None
+
+    def take(self, rows: NDArray[np.int64]) -> "_Situations":
+        return _Situations(self.state[rows], self.key[rows], self.offer.take(rows) if self.offer else None)
+
+    def __add__(self, other: "_Situations") -> "_Situations":
+        offer = self.offer + other.offer if self.offer and other.offer else None
+        return _Situations(np.vstack([self.state, other.state]), np.append(self.key, other.key), offer)
+
+    def matches(self, other: "_Situations") -> Marks:
+        same = np.isclose(self.state, other.state, rtol=0, atol=1e-4).all(1)
+        same &= (self.key == other.key) | (self.key == ABSENT)
+        return same & (self.offer.signatures() == other.offer.signatures()) if self.offer and other.offer else same
+
+
+@dataclass
+class StoreWriter:
+    rows: SortedRows
+    episodes: dict[str, np.ndarray]
+    config: DataConfig
+    roles: Roles
+    codec: Codec
+    problems: Problems
+    bad_rows: list[NDArray[np.int64]] = field(default_factory=list)
+
+    def write(self, out: ArrayWriter) -> None:
+        row_bytes = 8 * self.codec.encoder.layout.width + (0 if self.codec.parametric else len(self.codec.labels))
+        if self.config.allowed_actions:
+            trial = self.rows.slice(0, 1000, [self.config.allowed_actions])
+            width = self.codec.actions.encoder.layout.width if not self.codec.labels and self.codec.actions.encoder else 0
+            row_bytes += int(values.entries(trial[self.config.allowed_actions])[0].mean() * (16 + 4 * width))
+            if self.codec.parametric:
+                out.append(offsets=np.zeros(1, np.int64))
+        with progress("Encoding", len(self.rows)) as advance:
+            for start, stop in self.rows.windows(self.config.memory_limit, row_bytes):
+                self._write_window(out, start, stop)
+                advance(stop - start)
+
+    def _reporter(self, rows: pa.RecordBatch, indices: NDArray[np.int64], counted: Marks) -> Report:
+        def report(marks: Marks, column: str, fault: str, fix: str) -> None:
+            if (marks := marks & counted).any():
+                self.problems.add(rows, marks, column, fault, fix)
+                self.bad_rows.append(indices[marks])
+
+        return report
+
+    def _write_window(self, out: ArrayWriter, start: int, stop: int) -> None:
+        config, count = self.config, stop - start
+        # One more row, to see whether it is the next state that the last one logged.
+        rows = self.rows.slice(start, stop + bool(self.roles.next_features))
+        source = np.arange(start, start + len(rows))
+        marks = self.episodes["flags"][source]
+        decision = ~flags.has(marks, flags.CLOSING) & (source < stop)
+        report = self._reporter(rows, source, decision)
+        state = self.codec.encoder.encode(rows, self._reporter(rows, source, source < stop))
+        here = self._situations(rows, state, config.action, config.allowed_actions, report)
+        report(_missing(rows[config.action], here.key), str(config.action), "a null action", "log the action taken.")
+        columns = {"outcomes": self._outcomes(rows, decision, report), "source": source, "flags": marks}
+        columns["gap"] = self._gaps(rows, source, marks, report)
+        if config.propensity:
+            columns["propensity"] = propensity = _numbers(rows, config.propensity).astype(np.float32)
+            fix = "log the probability of the action taken, or remove data.propensity to have it estimated."
+            report(~((propensity > 0) & (propensity <= 1)), config.propensity, "a propensity outside (0, 1]", fix)
+        if self.roles.next_features:
+            here, columns = self._insert_next_states(rows, here, columns, count)
+        self._append(out, here, columns)
+
+    def _situations(
+        self, rows: pa.RecordBatch, state: Matrix, action: str | None, allowed: str | None, report: Report
+    ) -> _Situations:
+        key = self.codec.actions.keys(rows[action], action, report) if action else np.full(len(rows), ABSENT)
+        if not allowed:
+            return _Situations(state, key, None)
+        offer = self.codec.actions.offer(rows[allowed], allowed, report)
+        report(offer.lengths == 0, allowed, "no allowed action", "list at least one, except after a terminal row.")
+        if action:
+            outside = (key != ABSENT) & (offer.place_of(key) == ABSENT) & (offer.lengths > 0)
+            fault = f"an action that is not among the row's allowed actions ({allowed!r})"
+            report(outside, action, fault, f"correct the action, or add it to {allowed!r}.")
+        return _Situations(state, key, offer)
+
+    def _outcomes(self, rows: pa.RecordBatch, decision: Marks, report: Report) -> Matrix:
+        def read(name: str, role: str) -> NDArray[np.float64]:
+            numbers = _numbers(rows, name).astype(np.float64)
+            unusable = ~(np.abs(numbers) <= FLOAT32_MAX)
+            report(unusable, name, f"a {role} that is NaN, missing or infinite", "use a finite number: 0 where nothing happened.")
+            return np.where(unusable, 0, numbers)
+
+        reward = sum(weight * read(name, "reward") for name, weight in self.config.reward_weights.items())
+        return np.column_stack([reward, *(read(name, "metric") for name in self.config.metrics)]).astype(np.float32)
+
+    def _gaps(self, rows: pa.RecordBatch, source: NDArray[np.int64], marks: NDArray[np.uint8], report: Report) -> Matrix:
+        if not self.config.time_gap:
+            return np.where(flags.has(marks, flags.LAST), np.nan, self.episodes["gap"][source])
+        gap = _numbers(rows, self.config.time_gap).astype(np.float32)
+        needed = ~flags.has(marks, flags.TERMINAL if self.roles.next_features else flags.LAST)
+        fix = "give the time from this decision to the next."
+        report(needed & ~((gap >= 0) & np.isfinite(gap)), self.config.time_gap, "a missing or negative time gap", fix)
+        return gap
+
+    def _insert_next_states(
+        self, rows: pa.RecordBatch, here: _Situations, columns: dict[str, np.ndarray], count: int
+    ) -> tuple[_Situations, dict[str, np.ndarray]]:
+        config, partners, marks = self.config, self.roles.next_features, columns["flags"][:count]
+        going_on = np.flatnonzero(~flags.has(marks, flags.TERMINAL | flags.CLOSING))
+        rows = rows.take(going_on)
+        report = self._reporter(rows, columns["source"][going_on], np.ones(len(rows), bool))
+        state = self.codec.encoder.encode(
+            {feature: rows[partner] for feature, partner in partners.items()},
+            lambda where, column, fault, fix: report(where, partners[column], fault, fix),
+        )
+        after = self._situations(rows, state, config.next_action, config.next_allowed_actions, report)
+        last = flags.has(marks[going_on], flags.LAST)
+        apart = last | ~after.matches(here.take(np.minimum(going_on + 1, len(here.key) - 1)))
+        if not config.time_gap:
+            columns["gap"][going_on[apart]] = np.nan
+        marks[going_on] &= ~np.uint8(flags.LAST)
+        marks[going_on[apart & ~last]] |= flags.BROKEN
+
+        places = going_on[apart] + 1
+        order = np.insert(np.arange(count), places, len(here.key) + np.flatnonzero(apart))
+        fills = {"flags": flags.CLOSING | flags.LAST, "source": ABSENT, "propensity": 1}
+        columns = {name: np.insert(array[:count], places, fills.get(name, 0), 0) for name, array in columns.items()}
+        return (here + after).take(order), columns
+
+    def _append(self, out: ArrayWriter, here: _Situations, columns: dict[str, np.ndarray]) -> None:
+        marks, source, written = columns["flags"], columns["source"], out.count("flags")
+        trained = ~flags.has(marks, flags.CLOSING) & (flags.has(marks, flags.TERMINAL) | ~flags.has(marks, flags.LAST))
+        marks[trained] |= flags.TRAINED
+        columns["gap"] = np.where(trained & ~flags.has(marks, flags.TERMINAL), columns["gap"], 0).astype(np.float32)
+        out.append(**columns, state=here.state)
+
+        action = here.key
+        if self.codec.labels:
+            out.append(label=here.key.astype(np.int32))
+        if here.offer and not self.codec.parametric:
+            out.append(allowed=here.offer.mask(len(self.codec.labels)))
+        elif here.offer:
+            action = here.offer.place_of(here.key)
+            name, entries = ("candidates", here.offer.keys.astype(np.int32))
+            if here.offer.features is not None:
+                name, entries = "items", here.offer.features  # type: ignore[assignment]
+            out.append(offsets=out.count(name) + np.cumsum(here.offer.lengths), **{name: entries})
+        out.append(action=action.astype(np.int32))
+
+        split = self.episodes["split"][source]
+        out.append(**{name: written + np.flatnonzero(trained & (split == at)) for at, name in enumerate(flags.SPLITS)})
+        starts = np.flatnonzero(flags.has(marks, flags.START))
+        out.append(episode_start=written + starts, episode_signature=self._signatures(here, columns, starts))
+        out.append(**{f"episode_{name}": self.episodes[name][source[starts]] for name in ("id", "group", "split")})
+
+    def _signatures(self, here: _Situations, columns: dict[str, np.ndarray], starts: NDArray[np.int64]) -> np.ndarray:
+        """A hash of each episode's first row, by which it is recognised in other logs."""
+        content = hash_matrix(np.column_stack([here.state[starts], columns["outcomes"][starts, 0]]))
+        if self.config.order and len(starts):
+            source = columns["source"][starts]
+            content ^= mix(self.rows.slice(source[0], source[-1] + 1, [TIME])[TIME].to_numpy()[source - source[0]])
+        return mix(content + here.key[starts].view(np.uint64))
+
+
+def _numbers(rows: pa.RecordBatch, name: str) -> NDArray[np.floating]:
+    column = rows[name]
+    return np.full(len(rows), np.nan) if values.is_nested(column.type) else values.as_numbers(column)
+
+
+def _missing(column: pa.Array, key: NDArray[np.int64]) -> Marks:
+    absent = key == ABSENT
+    return absent if values.is_nested(column.type) or not absent.any() else values.is_null(values.as_text(column))

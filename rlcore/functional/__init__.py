@@ -1,0 +1,17 @@
+"""Pure tensor functions: returns, losses and the choice of actions."""
+
+from rlcore.functional.choices import action_probabilities, best_action, likely_actions
+from rlcore.functional.losses import cql_penalty, project_distribution, quantile_huber_loss, td_loss
+from rlcore.functional.returns import discounted_returns, generalized_advantages
+
+__all__ = [
+    "action_probabilities",
+    "best_action",
+    "cql_penalty",
+    "discounted_returns",
+    "generalized_advantages",
+    "likely_actions",
+    "project_distribution",
+    "quantile_huber_loss",
+    "td_loss",
+]

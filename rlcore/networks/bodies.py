@@ -1,0 +1,121 @@
+"""Networks: from encoded features [B, W] to a hidden vector [B, H], on which any head can sit."""
+
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rlcore import plugins
+from rlcore.batch import Layout
+from rlcore.errors import ConfigError
+from rlcore.networks.dense import dense
+from rlcore.settings import Settings
+
+
+class NetworkConfig(Settings):
+    type: str = "mlp"
+    dueling: bool = False
+
+
+class Network(nn.Module):
+    """The base of every body. A subclass builds its layers in `__init__` and writes `forward`."""
+
+    config: NetworkConfig
+    shares_between_states: ClassVar[bool] = True
+
+    def __init__(self, config: Any, layout: Layout) -> None:
+        super().__init__()
+        self.config, self.layout = config, layout
+
+    def forward(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Embed(nn.Module):
+    """Encoded features as plain numbers [B, width]: few labels become one-hot, and many become an embedding."""
+
+    columns: Tensor
+    matches: Tensor
+    embedded: Tensor
+    offsets: Tensor
+
+    def __init__(self, layout: Layout, size: int = 32) -> None:
+        super().__init__()
+        labels = list(enumerate(layout.vocabularies, layout.numbers))
+        few = [(column, label) for column, count in labels if count <= size for label in range(count)]
+        many = [(column, count) for column, count in labels if count > size]
+        counts = torch.tensor([count for _, count in many], dtype=torch.long)
+        constants = {
+            "columns": torch.tensor([column for column, _ in few], dtype=torch.long),
+            "matches": torch.tensor([label for _, label in few], dtype=torch.float32),
+            "embedded": torch.tensor([column for column, _ in many], dtype=torch.long),
+            "offsets": counts.cumsum(0) - counts,
+        }
+        for name, constant in constants.items():
+            self.register_buffer(name, constant, persistent=False)
+        self.numbers, self.has_few, self.has_many = layout.numbers, bool(few), bool(many)
+        self.width = layout.numbers + len(few) + size * len(many)
+        if many:
+            table = torch.randn(int(counts.sum()), size) * EMBEDDING_INIT
+            table[torch.cat([self.offsets, self.offsets + 1])] = 0  # unseen and missing may never be trained
+            self.table = nn.Parameter(table)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (self.has_few or self.has_many):
+            return features
+        parts = [features[:, : self.numbers]] if self.numbers else []
+        if self.has_few:
+            parts.append((features.index_select(1, self.columns) == self.matches).to(features.dtype))
+        if self.has_many:
+            rows = features.index_select(1, self.embedded).long() + self.offsets
+            parts.append(self.table.index_select(0, rows.flatten()).view(features.shape[0], -1))
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
+EMBEDDING_INIT = 0.1
+
+
+class MLPConfig(NetworkConfig):
+    hidden: list[Annotated[int, Field(ge=1, le=2**14)]] = Field([128, 128], max_length=64)
+    embedding: int = Field(32, ge=1, le=2**10)
+
+
+class MLP(Network):
+    config: MLPConfig
+
+    def __init__(self, config: MLPConfig, layout: Layout) -> None:
+        super().__init__(config, layout)
+        self.embed = Embed(layout, config.embedding)
+        self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([self.embed.width, *config.hidden]))
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = self.embed(features)
+        for layer in self.layers:
+            hidden = dense(hidden, layer.weight, layer.bias, relu=True)  # type: ignore[arg-type]
+        return hidden
+
+
+class Table(Network):
+    """One-hot states, which make the last layer a plain Q-table."""
+
+    shares_between_states = False
+
+    def __init__(self, config: NetworkConfig, layout: Layout) -> None:
+        super().__init__(config, layout)
+        if layout.numbers or len(layout.vocabularies) != 1:
+            raise ConfigError(
+                "network.type: table needs exactly one feature, read as a label. If the state is a number, list it "
+                "in data.categorical."
+            )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.new_zeros(features.shape[0], self.layout.vocabularies[0]).scatter(1, features.long(), 1.0)
+
+
+BUILT_IN = {"mlp": f"{__name__}:MLP", "table": f"{__name__}:Table"}
+
+
+def network_class(name: str | type) -> type[Network]:
+    return plugins.resolve(name, Network, BUILT_IN, "rlcore.networks")

@@ -1,0 +1,112 @@
+"""Classes named in a config: by short name, entry point, `package.module:Class` or `./file.py:Class`."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import sys
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from rlcore.errors import ConfigError, suggestion
+from rlcore.settings import Settings
+
+T = TypeVar("T")
+
+# Classes handed over as objects, by reference: one defined in a function or a notebook cannot be imported again.
+_given: dict[str, type] = {}
+_FILE_MODULE_PREFIX = "_rlcore_file_"
+
+
+def resolve(name: str | type, base: type[T], built_in: Mapping[str, str], group: str) -> type[T]:
+    """The subclass of `base` that `name` stands for."""
+    found = name if isinstance(name, type) else _given.get(name) or load(_expand(name, built_in, group))
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ConfigError(f"{name!r} is not a subclass of rlcore.{base.__name__}.")
+    return found
+
+
+def _expand(name: str, built_in: Mapping[str, str], group: str) -> str:
+    if ":" in name or name in built_in:
+        return built_in.get(name, name)
+    installed = {entry.name: entry.value for entry in importlib.metadata.entry_points(group=group)}
+    if name not in installed:
+        hint = suggestion(name, [*built_in, *installed])
+        raise ConfigError(f"Unknown type {name!r}.{hint} Name your own as package.module:Class or ./file.py:Class.")
+    return installed[name]
+
+
+def load(reference: str) -> Any:
+    """Import what `package.module:Name` or `path/file.py:Name` refers to."""
+    where, _, name = reference.rpartition(":")
+    try:
+        found: Any = import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    except (ImportError, SyntaxError, OSError, ValueError) as error:
+        raise ConfigError(f"Cannot import {reference!r}: {error}") from error
+    for part in name.split("."):
+        if not hasattr(found, part):
+            classes = [key for key, value in vars(found).items() if isinstance(value, type)]
+            raise ConfigError(f"{where} has no {name!r}.{suggestion(part, classes)}")
+        found = getattr(found, part)
+    return found
+
+
+def _import_module(name: str) -> ModuleType:
+    # `python -m rlcore` sees the working folder, and the `rlcore` script must be the same program.
+    if "" not in sys.path:
+        sys.path.append("")
+    return importlib.import_module(name)
+
+
+def import_file(path: Path) -> ModuleType:
+    """Import a Python file, once for each version of its text."""
+    path = path.resolve()
+    source = path.read_bytes()
+    name = _FILE_MODULE_PREFIX + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
+    if name not in sys.modules:
+        module = ModuleType(name)
+        module.__file__ = str(path)
+        sys.modules[name] = module
+        sys.path.append(str(path.parent))  # the file may import its neighbours
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        finally:
+            sys.path.remove(str(path.parent))
+    return sys.modules[name]
+
+
+def source_file(cls: type) -> Path | None:
+    """The file that defines `cls`, if it has one."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(file).resolve() if file and file.endswith(".py") else None
+
+
+def reference_to(cls: type) -> str:
+    """The text by which a saved config names `cls`."""
+    file = source_file(cls)
+    top = cls.__module__.partition(".")[0]
+    in_package = hasattr(sys.modules.get(top), "__path__")
+    reference = f"{cls.__module__ if in_package or file is None else file}:{cls.__qualname__}"
+    if not top.startswith(_FILE_MODULE_PREFIX):
+        _given[reference] = cls
+    return reference
+
+
+def config_class(cls: type) -> type[Settings]:
+    """The class in the nearest `config:` annotation of `cls`."""
+    owner = next(each for each in cls.__mro__ if "config" in getattr(each, "__annotations__", {}))
+    annotation = owner.__annotations__["config"]
+    if isinstance(annotation, str):
+        holder = type("holder", (), {"__annotations__": {"config": annotation}, "__module__": owner.__module__})
+        annotation = typing.get_type_hints(holder)["config"]
+    return annotation
+
+
+def was_given(reference: str) -> bool:
+    """Whether this process has met the class as an object."""
+    return reference in _given

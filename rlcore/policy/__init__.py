@@ -1,0 +1,1 @@
+"""Encoder, network and choice of action as one object: what is judged is what ships."""

@@ -1,0 +1,88 @@
+"""Predictions from files to a file, a batch at a time."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from rlcore.atomic import replacing
+from rlcore.data import values
+from rlcore.data.reading.logs import Logs
+from rlcore.errors import ConfigError
+from rlcore.policy.policy import Policy
+from rlcore.progress import progress
+
+_ANSWERS = {"action", "actions", "q_values", "probabilities"}
+
+
+def predict_to_file(policy: Policy, states: str, out: Path, keep: Sequence[str]) -> int:
+    """Write the policy's choice for each row of `states`, beside the columns in `keep`. Returns the row count."""
+    writers = {".parquet": _write_parquet, ".csv": _write_csv, ".jsonl": _write_json_lines}
+    if out.suffix not in writers:
+        raise ConfigError(f"--out must end in {', '.join(writers)}, not {out.name!r}.")
+    if clash := _ANSWERS.intersection(keep):
+        raise ConfigError(f"Cannot keep a column named {min(clash)!r}: the prediction has one of that name.")
+    logs = Logs([states], skip_blank_rows=False)
+    if any(Path(file.name).resolve() == out.resolve() for file in logs.files):
+        raise ConfigError(f"--out would overwrite {out}, which holds the states.")
+
+    with replacing(out) as partial, progress("Predicting", logs.rows) as advance:
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in policy._stream(logs, policy._prediction, keep):
+                yield batch
+                advance(len(batch))
+
+        writers[out.suffix](batches(), partial)
+    return logs.rows
+
+
+def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+    first = next(batches)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        group: list[pa.RecordBatch] = []
+        for batch in chain([first], batches):
+            group.append(batch)
+            if len(group) >= 16:
+                writer.write_table(pa.Table.from_batches(group))
+                group.clear()
+        writer.write_table(pa.Table.from_batches(group, first.schema))
+
+
+def _write_csv(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+    with path.open("wb") as file:
+        for at, batch in enumerate(batches):
+            cells = [_json(column) if values.is_nested(column.type) else column for column in batch.columns]
+            pyarrow.csv.write_csv(pa.record_batch(cells, batch.schema.names), file, pyarrow.csv.WriteOptions(include_header=at == 0))
+
+
+def _write_json_lines(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+    with path.open("wb") as file:
+        for batch in filter(len, batches):
+            lines = pc.binary_join_element_wise(_json(batch.to_struct_array()), "\n", "")
+            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer())
+
+
+def _json(column: pa.Array) -> pa.Array:
+    """Each value as JSON text."""
+    kind, join = column.type, pc.binary_join_element_wise
+    if pa.types.is_struct(kind):
+        fields = [join(json.dumps(name), _json(each), ":") for name, each in zip(kind.names, column.flatten(), strict=True)]
+        text = pc.if_else(column.is_valid(), join("{", join(*fields, ","), "}", ""), None)
+    elif values.is_nested(kind):
+        lengths, flat = values.entries(column)
+        is_map = pa.types.is_map(kind)
+        items = join(*map(_json, flat.flatten()), ":") if is_map else _json(flat)
+        opening, closing = "{}" if is_map else "[]"
+        text = join(opening, pc.binary_join(values.lists(lengths, items, values.is_null(column)), ","), closing, "")
+    elif pa.types.is_string(kind) or pa.types.is_timestamp(kind):
+        codes = column.cast(pa.string()).dictionary_encode()
+        text = pa.array([json.dumps(each) for each in codes.dictionary.to_pylist()], pa.string()).take(codes.indices)
+    else:
+        text = (pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(kind) else column).cast(pa.string())
+    return text.fill_null("null")

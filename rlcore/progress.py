@@ -1,0 +1,37 @@
+"""Progress bars, on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `advance(amount, note="")`. Where nobody watches a terminal, it prints a line now and then."""
+    console = Console(stderr=True)
+    live = console.is_terminal or console.is_jupyter
+    columns = [TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()]
+    bar = Progress(
+        *columns, TextColumn("{task.fields[note]}"), console=console, transient=True, redirect_stdout=False, refresh_per_second=4
+    )
+    task, printed = bar.add_task(title, total=total, completed=done, note=""), time.monotonic()
+
+    def advance(amount: int, note: str = "") -> None:
+        nonlocal done, printed
+        done += amount
+        bar.update(task, completed=done, note=note)
+        if not live and time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
+            print(f"{title}: {done:,} of {total:,} {note}".rstrip(), file=sys.stderr)
+            printed = time.monotonic()
+
+    if live:
+        with bar:
+            yield advance
+    else:
+        yield advance

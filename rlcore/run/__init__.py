@@ -1,0 +1,1 @@
+"""One experiment: its config, loop, checkpoints, curves and folder."""

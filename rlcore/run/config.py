@@ -1,0 +1,188 @@
+"""The whole config: reading it, overriding its keys, and writing it back."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+
+from rlcore import plugins
+from rlcore.data.config import DataConfig
+from rlcore.data.reading.files import is_uri, without_credentials
+from rlcore.errors import ConfigError
+from rlcore.networks.bodies import NetworkConfig, network_class
+from rlcore.policy.chooser import PolicyConfig
+from rlcore.run.yaml_files import parse_yaml, read_yaml
+from rlcore.settings import Duration, Names, Settings
+from rlcore.training.config import TrainerConfig
+from rlcore.training.trainer import Trainer
+
+_TRAINERS = {"dqn": "DQNTrainer", "parametric_dqn": "ParametricDQNTrainer", "c51": "C51Trainer", "qr_dqn": "QRDQNTrainer"}
+_PATH_KEYS = ("data.path", "data.action_features.path", "data.cache_dir", "run.dir", "run.init_from")
+_CLASS_KEYS = ("trainer.type", "network.type", "run.observers")
+
+PathText = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def trainer_class(name: str | type) -> type[Trainer]:
+    built_in = {short: f"rlcore.trainers:{long}" for short, long in _TRAINERS.items()}
+    return plugins.resolve(name, Trainer, built_in, "rlcore.trainers")
+
+
+class RunConfig(Settings):
+    dir: PathText | None = None  # by default runs/<the config's name>
+    steps: int = Field(10_000, ge=1)
+    batch_size: int = Field(512, ge=1, le=2**24)
+    seed: int = Field(0, ge=0, lt=2**63)
+    device: str = "auto"
+    threads: int | None = Field(None, ge=1, le=1024)
+    precision: Literal["fp32", "bf16"] = "fp32"
+    compile: bool = False
+    checkpoint_every: int = Field(1000, ge=1)
+    keep_checkpoints: int = Field(3, ge=2)
+    log_every: int = Field(100, ge=1)
+    validate_every: int | None = Field(None, ge=1)  # by default a tenth of the steps
+    select: Literal["best", "last"] = "best"
+    patience: int | None = Field(None, ge=1)
+    evaluate: bool = True
+    init_from: PathText | None = None
+    observers: Names = []
+
+
+class Objective(Settings):
+    """The part of a config that says what is being maximised, which is all that an evaluation needs."""
+
+    data: DataConfig
+    gamma: float = Field(0.99, ge=0, le=1)
+    time_unit: Duration | None = None
+
+
+class Config(Objective):
+    n_step: int = Field(1, ge=1, le=10_000)
+    trainer: SerializeAsAny[TrainerConfig] = Field({}, validate_default=True)  # type: ignore[assignment]
+    network: SerializeAsAny[NetworkConfig] = Field({}, validate_default=True)  # type: ignore[assignment]
+    policy: PolicyConfig = PolicyConfig()
+    run: RunConfig = RunConfig()
+
+    @field_validator("trainer", mode="before")
+    @classmethod
+    def _trainer_section(cls, value: Any) -> Any:
+        return _typed_section("trainer", value, "dqn", trainer_class)
+
+    @field_validator("network", mode="before")
+    @classmethod
+    def _network_section(cls, value: Any) -> Any:
+        return _typed_section("network", value, "mlp", network_class)
+
+    @classmethod
+    def load(cls, source: "Config | Mapping[str, Any] | str | os.PathLike[str]", overrides: Overrides = ()) -> Self:
+        """A config from a file, a dict or another config. Overrides are `key.path=value` texts, or a dict."""
+        if isinstance(source, Config):
+            values = _anchored(source.to_dict(), Path.cwd())
+        elif isinstance(source, Mapping):
+            values = _anchored(source, Path.cwd())
+        else:
+            values = _anchored(read_yaml(Path(source)), Path(source).absolute().parent)
+            if _get(values, "run.dir") is None:
+                _set(values, "run.dir", str(Path(source).absolute().parent / "runs" / Path(source).stem))
+        for key, value in overrides.items() if isinstance(overrides, Mapping) else map(parse_override, overrides):
+            _set(values, key, value)
+        if _get(values, "run.dir") is None:
+            _set(values, "run.dir", "runs/default")
+        return cls.parse(_anchored(values, Path.cwd()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, but for tables in memory, which stay as they are."""
+        values = self.model_dump(mode="json", exclude={"data": {"path": True, "action_features": {"path"}}})
+        values["data"] = {"path": self.data.path} | values["data"]
+        if self.data.action_features:
+            values["data"]["action_features"]["path"] = self.data.action_features.path
+        return values
+
+    def to_saved(self, keep_table: Callable[[str, Any], str]) -> dict[str, Any]:
+        """Plain values without credentials. `keep_table` stores a table in memory, and returns its path."""
+        values = self.to_dict()
+        for key, name in (("data.path", "logs"), ("data.action_features.path", "catalogue")):
+            if (source := _get(values, key)) is not None:
+                _set(values, key, list(map(without_credentials, source)) if isinstance(source, list) else keep_table(name, source))
+        return values
+
+
+def load_objective(path: Path) -> Objective:
+    """From a run's config, without importing its trainer."""
+    values = _anchored(read_yaml(path), path.absolute().parent)
+    return Objective.parse({key: values[key] for key in Objective.model_fields if key in values})
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key:
+        raise ConfigError(f"{without_credentials(text)!r} is not an override. Write key.path=value, as in run.steps=500.")
+    return key, value if key in _PATH_KEYS and value[:1] != "[" and value != "null" else parse_yaml(value, key)
+
+
+def _typed_section(section: str, value: Any, default: str, find: Callable[[Any], type]) -> Any:
+    """Validate a section by the config class of the type that it names."""
+    if isinstance(value, Settings):
+        value = dict(value)
+    values = dict(value) if isinstance(value, Mapping) else {"type": value}
+    name = values.get("type") or default
+    if not isinstance(name, str | type):
+        raise ConfigError(f"{section}.type: expected a name or a class, not {name!r}.")
+    try:
+        cls = find(name)
+    except ConfigError as error:
+        raise ConfigError(f"{section}.type: {error}") from error.__cause__
+    return plugins.config_class(cls).parse(values | {"type": name if isinstance(name, str) else plugins.reference_to(cls)}, section)
+
+
+def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """A copy with its relative paths made absolute."""
+
+    def absolute(path: Any) -> Any:
+        if isinstance(path, list | tuple):
+            return [absolute(each) for each in path]
+        if not isinstance(path, str | os.PathLike) or not str(path) or is_uri(str(path)):
+            return path
+        return os.path.abspath(folder / os.path.expanduser(path))
+
+    def absolute_class(name: Any) -> Any:
+        if isinstance(name, list | tuple):
+            return [absolute_class(each) for each in name]
+        file, _, inside = name.rpartition(":") if isinstance(name, str) else ("", "", "")
+        return f"{absolute(file)}:{inside}" if file.endswith(".py") else name
+
+    copy = _copied(values)
+    for section in ("trainer", "network", "policy", "run"):
+        if section in copy and not isinstance(copy[section], dict):
+            value = copy.pop(section)
+            copy |= {} if value is None else {section: {"type": value} if section in ("trainer", "network") else value}
+    for keys, change in ((_PATH_KEYS, absolute), (_CLASS_KEYS, absolute_class)):
+        for key in keys:
+            if (value := _get(copy, key)) is not None:
+                _set(copy, key, change(value))
+    return copy
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Mapping | Settings):
+        return {key: _copied(each) for key, each in dict(value).items()}
+    return value
+
+
+def _get(values: Any, key: str) -> Any:
+    for part in key.split("."):
+        values = values.get(part) if isinstance(values, dict) else None
+    return values
+
+
+def _set(values: dict[str, Any], key: str, value: Any) -> None:
+    *sections, last = key.split(".")
+    for part in sections:
+        if values.get(part) is None:
+            values[part] = {}
+        if not isinstance(values := values[part], dict):
+            raise ConfigError(f"{key}: {part} must be a section of keys and values.")
+    values[last] = value

@@ -1,0 +1,97 @@
+"""The base of every config section, and the value types that several share."""
+
+import datetime
+import re
+import typing
+from typing import Annotated, Any, Self
+
+import pydantic
+
+from rlcore.errors import ConfigError, suggestion
+
+
+class Settings(pydantic.BaseModel):
+    """A config section: frozen, and strict about unknown keys."""
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True, protected_namespaces=()
+    )
+
+    @classmethod
+    def parse(cls, values: Any, section: str = "") -> Self:
+        """Validate `values`, reporting every mistake in one ConfigError."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise ConfigError("\n".join(_explain(cls, each, section) for each in error.errors())) from None
+
+
+def _explain(root: type[Settings], error: Any, section: str) -> str:
+    location = [str(part) for part in error["loc"]]
+    key = ".".join(filter(None, [section, *location]))
+    if error["type"] == "extra_forbidden":
+        return f"{key}: unknown key.{suggestion(location[-1], _keys_at(root, location[:-1]))}"
+    if error["type"] == "missing":
+        return f"{key}: this key is required."
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"])
+    hint = ""
+    if error["type"] == "literal_error":
+        hint = suggestion(str(error["input"]), re.findall(r"'([^']*)'", error["ctx"]["expected"]))
+    return f"{key or 'config'}: {error['msg']}, not {str(error['input'])[:80]!r}.{hint if 'mean' in hint else ''}"
+
+
+def _keys_at(model: type[Settings], location: list[str]) -> list[str]:
+    for part in location:
+        if part in model.model_fields:
+            annotation = model.model_fields[part].annotation
+            nested = [annotation, *typing.get_args(annotation)]
+            model = next((each for each in nested if isinstance(each, type) and issubclass(each, Settings)), model)
+    return list(model.model_fields)
+
+
+def label_text(value: Any) -> str:
+    """A Python value spelt as the logs' canonical text spells it."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _text(value: Any) -> Any:
+    return label_text(value) if isinstance(value, int | float | datetime.date) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
+
+
+def _quantity(value: Any, units: dict[str, float], example: str) -> float:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", value.lower()) if isinstance(value, str) else None
+    amount = float(match[1]) * units.get(match[2], 0) if match else value
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 < amount < float("inf"):
+        raise ValueError(f"expected a positive number, or one with a unit ({', '.join(units)}) as in {example}.")
+    return amount
+
+
+def length_of(duration: str | float) -> float:
+    """A duration as a number: seconds where it has a unit, otherwise as it stands."""
+    return _quantity(duration, _SECONDS, "30d")
+
+
+def _duration(value: Any) -> Any:
+    if isinstance(value, datetime.timedelta):
+        value = f"{value.total_seconds():f}s"
+    length_of(value)
+    return value
+
+
+Name = Annotated[str, pydantic.BeforeValidator(_text)]
+Names = Annotated[list[Name], pydantic.BeforeValidator(_listed)]
+Duration = Annotated[str | float, pydantic.BeforeValidator(_duration)]
+ByteSize = Annotated[int, pydantic.BeforeValidator(lambda value: int(_quantity(value, _BYTES, "2GiB")))]

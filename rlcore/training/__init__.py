@@ -1,0 +1,1 @@
+"""The base trainer, and the mechanics that it owns."""

@@ -1,0 +1,64 @@
+"""Parameters in one flat buffer, so that each update is a single call however many layers there are."""
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# The functional forms skip the per-step bookkeeping of the classes, and their seconds of imports.
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
+
+from rlcore.training.config import TrainerConfig
+
+_ALIGNMENT = 16  # floats
+
+
+def flatten(parameters: Iterable[nn.Parameter], with_gradients: bool) -> tuple[Tensor, Tensor]:
+    """Move the parameters into one buffer, and their gradients into another."""
+    parameters = list(parameters)
+    padded = [F.pad(each.detach().flatten(), (0, -each.numel() % _ALIGNMENT)) for each in parameters]
+    flat = torch.cat(padded)
+    gradient, start = torch.zeros_like(flat if with_gradients else flat[:0]), 0
+    for parameter, piece in zip(parameters, padded, strict=True):
+        span = slice(start, start + parameter.numel())
+        parameter.data = flat[span].view_as(parameter)
+        if with_gradients:
+            parameter.grad = gradient[span].view_as(parameter)
+        start += len(piece)
+    return flat, gradient
+
+
+class Optimizer:
+    def __init__(self, parameters: Iterable[nn.Parameter], config: TrainerConfig) -> None:
+        self.config = config
+        self.weights, self.gradient = flatten(parameters, with_gradients=True)
+        moments = {"adam": ("mean", "square"), "rmsprop": ("square",), "sgd": ()}[config.optimizer]
+        self.state = {name: torch.zeros_like(self.weights) for name in moments}
+        self.state["steps"] = self.weights.new_zeros(())
+        self._fused = self.weights.device.type in ("cpu", "cuda")
+
+    def step(self, lr: float) -> Tensor:
+        """Apply the gradient and zero it. Returns its norm before clipping."""
+        config, state, weights, gradient = self.config, self.state, self.weights, self.gradient
+        norm = torch.linalg.vector_norm(gradient)
+        if config.max_grad_norm:
+            gradient /= (norm / config.max_grad_norm).clamp_(min=1)
+        if config.weight_decay:
+            weights *= 1 - lr * config.weight_decay  # decoupled, as in AdamW
+        if config.optimizer == "adam":
+            adam(
+                [weights], [gradient], [state["mean"]], [state["square"]], [], [state["steps"]],
+                fused=self._fused, foreach=False,
+                amsgrad=False, beta1=0.9, beta2=0.999, lr=lr, weight_decay=0, eps=1e-8, maximize=False,
+            )  # fmt: skip
+        elif config.optimizer == "rmsprop":
+            rmsprop(
+                [weights], [gradient], [state["square"]], [], [], [state["steps"]], foreach=False,
+                lr=lr, alpha=0.99, eps=1e-8, weight_decay=0, momentum=0, centered=False,
+            )  # fmt: skip
+        else:
+            weights.add_(gradient, alpha=-lr)
+        gradient.zero_()
+        return norm

@@ -1,0 +1,85 @@
+"""The processes that train together under torchrun; without it, one that has nobody to talk to."""
+
+import datetime
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from rlcore.errors import ConfigError, Error
+
+T = TypeVar("T")
+
+
+class WorkerError(Error):
+    """Another worker failed or died."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, rows: int) -> slice:
+        """This worker's rows of a batch."""
+        return slice(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Replace `tensor` by its sum over the workers."""
+        if self.count > 1:
+            with _talking():
+                dist.all_reduce(tensor)
+        return tensor
+
+    def from_leader(self, value: T) -> T:
+        box = [value]
+        if self.count > 1:
+            with _talking():
+                dist.broadcast_object_list(box)
+        return box[0]
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise WorkerError(f"Lost contact with another worker; continue with --resume. ({str(error)[:200]})") from None
+
+
+def choose_device(name: str) -> torch.device:
+    try:
+        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.empty(1, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ConfigError(f"run.device: cannot use {name!r} ({str(error).splitlines()[0][:200]}). Use auto or cpu.") from None
+    return device
+
+
+@contextmanager
+def join_workers(device: torch.device) -> Iterator[Workers]:
+    if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Workers()
+        return
+    ours = not dist.is_initialized()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if ours:
+        # Preparing large logs can keep the others waiting for hours. A death is noticed at once regardless.
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=datetime.timedelta(hours=24))
+    try:
+        yield Workers(dist.get_rank(), dist.get_world_size())
+    finally:
+        if ours:
+            dist.destroy_process_group()

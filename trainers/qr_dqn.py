@@ -1,0 +1,36 @@
+from pydantic import Field
+from torch import Tensor
+
+from rlcore import Batch, QuantileHead, Trainer, TrainerConfig
+from rlcore.functional import quantile_huber_loss
+
+
+class QRDQNConfig(TrainerConfig):
+    type: str = "qr_dqn"
+    quantiles: int = Field(51, ge=2, le=10_000)
+    huber_delta: float | None = Field(None, gt=0)  # by default, a small share of the returns' spread
+
+
+class QRDQNTrainer(Trainer):
+    """Regress the return's quantiles on r + discount * the next state's quantiles (Dabney et al., 2018)."""
+
+    config: QRDQNConfig
+
+    def compute_target(self, batch: Batch) -> Tensor:
+        next_quantiles = self.target_network.at(batch.next_state, self.next_action(batch))
+        return batch.reward[:, None] + batch.discount[:, None] * next_quantiles
+
+    def compute_loss(self, batch: Batch, target: Tensor) -> Tensor:
+        return quantile_huber_loss(self.network.at(batch.state, batch.action), target, self.kappa)
+
+    def build_head(self) -> QuantileHead:
+        return QuantileHead(size=self.config.quantiles)
+
+    @property
+    def kappa(self) -> float:
+        # A large one turns quantiles into expectiles, whose mean is not the return's.
+        return self.config.huber_delta or 0.05 * self.scale.spread
+
+    @property
+    def loss_unit(self) -> float:
+        return self.scale.spread * min(self.scale.spread, self.kappa)
