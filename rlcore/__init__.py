@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rlcore.networks.bodies import Embed, Network, NetworkConfig
     from rlcore.networks.heads import CategoricalHead, Head, QuantileHead, ValueScale
     from rlcore.networks.q_network import QNetwork
+    from rlcore.policy.export import export_onnx
     from rlcore.policy.policy import Decision, Policy
     from rlcore.policy.saving import load_policy, save_policy
     from rlcore.run.config import Config
@@ -34,6 +35,7 @@ _MODULES = {
     "networks.bodies": ["Embed", "Network", "NetworkConfig"],
     "networks.heads": ["CategoricalHead", "Head", "QuantileHead", "ValueScale"],
     "networks.q_network": ["QNetwork"],
+    "policy.export": ["export_onnx"],
     "policy.policy": ["Decision", "Policy"],
     "policy.saving": ["load_policy", "save_policy"],
     "run.config": ["Config"],
@@ -45,7 +47,7 @@ _MODULES = {
     "training.config": ["TrainerConfig"],
     "training.trainer": ["Trainer"],
 }
-__all__ = ["Batch", "CategoricalHead", "Config", "ConfigError", "DataError", "Decision", "DivergenceError", "Embed", "Error", "Evaluation", "Experiment", "Head", "Layout", "Network", "NetworkConfig", "Observer", "Policy", "QNetwork", "QuantileHead", "Run", "State", "Trainer", "TrainerConfig", "ValueScale", "check", "discounted_returns", "evaluate", "evaluate_policy", "generalized_advantages", "load_policy", "save_policy", "sweep", "train"]
+__all__ = ["Batch", "CategoricalHead", "Config", "ConfigError", "DataError", "Decision", "DivergenceError", "Embed", "Error", "Evaluation", "Experiment", "Head", "Layout", "Network", "NetworkConfig", "Observer", "Policy", "QNetwork", "QuantileHead", "Run", "State", "Trainer", "TrainerConfig", "ValueScale", "check", "discounted_returns", "evaluate", "evaluate_policy", "export_onnx", "generalized_advantages", "load_policy", "save_policy", "sweep", "train"]
 
 
 def __getattr__(name: str) -> Any:

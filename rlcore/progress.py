@@ -12,10 +12,10 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+def progress(title: str, total: int, done: int = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `advance(amount, note="")`. Where nobody watches a terminal, it prints a line now and then."""
     console = Console(stderr=True)
-    live = console.is_terminal or console.is_jupyter
+    live = shown and (console.is_terminal or console.is_jupyter)
     columns = [TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()]
     bar = Progress(
         *columns, TextColumn("{task.fields[note]}"), console=console, transient=True, redirect_stdout=False, refresh_per_second=4
@@ -26,7 +26,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         nonlocal done, printed
         done += amount
         bar.update(task, completed=done, note=note)
-        if not live and time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
+        if shown and not live and time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
             print(f"{title}: {done:,} of {total:,} {note}".rstrip(), file=sys.stderr)
             printed = time.monotonic()
 

@@ -1,5 +1,6 @@
 """The folder of prepared stores, each named by a fingerprint of what it was made from."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+DESCRIPTION = "store.json"
 _ENTRY = re.compile(r"([0-9a-f]{32})(\.partial)?")
 
 
@@ -24,6 +26,13 @@ def entries(cache: Path) -> list[Path]:
 
 def size_of(entry: Path) -> int:
     return sum(file.stat().st_size for file in entry.rglob("*") if file.is_file())
+
+
+def sources_of(entry: Path) -> str:
+    try:
+        return ", ".join(json.loads((entry / DESCRIPTION).read_bytes())["sources"]) or "a table in memory"
+    except (OSError, ValueError, KeyError):
+        return "not finished"
 
 
 def lock_of(entry: Path) -> FileLock:

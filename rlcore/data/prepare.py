@@ -98,7 +98,7 @@ def _build(config: DataConfig, logs: Logs, codec: Codec | None, keep_rows: bool,
         attempt, count = attempt.without_bad_episodes(bad)
         roles.warnings.append(f"Dropped {count:,} episode{'s' * (count != 1)} with bad rows.\n{bad.describe()}")
         dropped += count
-    (folder / store.DESCRIPTION).write_text(attempt.describe(dropped).model_dump_json(), encoding="utf-8")
+    (folder / cache.DESCRIPTION).write_text(attempt.describe(dropped).model_dump_json(), encoding="utf-8")
     if not keep_rows:
         attempt.rows.path.unlink()
 

@@ -46,6 +46,10 @@ def with_sort_keys(rows: pa.RecordBatch, config: DataConfig) -> pa.RecordBatch:
     return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | keys)
 
 
+def is_sort_key(name: str) -> bool:
+    return name in (ID, ID_HASH) or name.startswith("__order_")
+
+
 def order_keys(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if name.startswith("__order_")]
 

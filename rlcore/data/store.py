@@ -10,10 +10,11 @@ from pydantic import BaseModel
 
 from rlcore.data import flags
 from rlcore.data.arrays import open_arrays
+from rlcore.data.cache import DESCRIPTION
 from rlcore.data.codec import Codec
 from rlcore.data.hashing import unit_interval
 
-ARRAYS, DESCRIPTION, ROWS = "arrays", "store.json", "rows.arrow"
+ARRAYS, ROWS = "arrays", "rows.arrow"
 
 
 class Description(BaseModel):

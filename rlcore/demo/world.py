@@ -33,9 +33,10 @@ class World:
         offered = pa.array(self.actions).take(np.nonzero(self.allowed)[1])
         return self.features.append_column("allowed", values.lists(self.allowed.sum(1), offered))
 
-    def table_of(self, policy: Any) -> Table:
+    def table_of(self, policy: Any, allowed_column: str = "allowed") -> Table:
         """A trained policy's probabilities in every state."""
-        choices, table = policy.predict(self.states), np.zeros(self.allowed.shape)
+        choices = policy.predict(self.states.rename_columns({"allowed": allowed_column}))
+        table = np.zeros(self.allowed.shape)
         lengths, actions = values.entries(values.whole(choices["actions"]))
         columns = values.index_in(actions, values.as_text(pa.array(self.actions)))
         table[values.owners(lengths), columns] = values.whole(choices["probabilities"]).flatten().to_numpy()

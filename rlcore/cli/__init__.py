@@ -1,0 +1,27 @@
+"""The command line: arguments and printing, nothing else."""
+
+import logging
+import sys
+
+from rlcore.cli.commands import app
+from rlcore.errors import ConfigError, DataError, Error
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, because a progress bar swaps it to keep its own line clean.
+        print(f"{'Warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits 2 for a mistake in arguments, config or data, and 1 for any other failure."""
+    logger, handler = logging.getLogger("rlcore"), _Messages()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        app(arguments, prog_name="rlcore")
+    except Error as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError | DataError) else 1)
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,162 @@
+"""The commands. Each imports what it needs when it runs, so that --help answers at once."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import rlcore
+from rlcore.cli import printing
+from rlcore.errors import ConfigError
+
+app = typer.Typer(
+    help="Learn decision policies from logs, and know whether they are safe to ship.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+ConfigFile = Annotated[Path, Argument(help="A YAML config.")]
+RunDir = Annotated[Path, Argument(help="A run folder.")]
+Overrides = Annotated[list[str] | None, Argument(help="Changes to the config, as key.path=value.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Resume = Annotated[bool, Option("--resume", help="Continue from the last checkpoint, if there is one.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is in the folder.")]
+AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code of a custom network.")]
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False, default=str))
+
+
+@app.command()
+def demo(
+    overrides: Overrides = None,
+    dir: Annotated[Path, Option(help="Where to put the logs, the config and the run.")] = Path("rlcore-demo"),
+) -> None:
+    """Write logs from a simulator, train, evaluate, and print the true value beside the estimate."""
+    from rlcore.demo.run import run_demo
+
+    print(printing.demo(run_demo(dir, overrides or [])))
+
+
+@app.command()
+def init(
+    logs: Annotated[str, Argument(help="A file, folder, glob or URI.")],
+    out: Annotated[Path | None, Option(help="Write the draft here, rather than print it.")] = None,
+) -> None:
+    """Draft a commented config from the columns of some logs."""
+    from rlcore.atomic import write_text
+    from rlcore.data.draft import draft_config
+
+    if out and out.exists():
+        raise ConfigError(f"{out} already exists. Remove it, or choose another --out.")
+    draft = draft_config(logs, out)
+    if out:
+        write_text(out, draft.text)
+    else:
+        print(draft.text, end="")
+    print(printing.guesses(draft.guesses, out), file=sys.stderr)
+
+
+@app.command()
+def check(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Read the logs and say how they were understood, without training."""
+    summary = rlcore.check(config, overrides or [])
+    if as_json:
+        return _print_json(summary)
+    print(printing.summary(summary))
+    for warning in summary["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+@app.command()
+def train(config: ConfigFile, overrides: Overrides = None, resume: Resume = False, overwrite: Overwrite = False) -> None:
+    """Train, pick the best checkpoint, evaluate it, and write the run folder."""
+    run = rlcore.train(config, overrides or [], resume=resume, overwrite=overwrite)
+    if printing.is_first_worker():
+        print(f"Run folder: {run.dir}", *filter(None, [run.evaluation]), sep="\n")
+
+
+@app.command()
+def evaluate(
+    run: RunDir,
+    data: Annotated[str | None, Option(help="Other logs, in place of the run's test split.")] = None,
+    as_json: AsJson = False,
+    allow_code: AllowCode = False,
+) -> None:
+    """Say whether the run's policy beats the logged one."""
+    evaluation = rlcore.evaluate(run, data, allow_code=allow_code)
+    if as_json:
+        return _print_json(evaluation.to_dict())
+    print(printing.evaluation(evaluation))
+
+
+@app.command()
+def predict(
+    run: RunDir,
+    states: Annotated[str, Argument(help="A file, folder, glob or URI of rows to decide for.")],
+    out: Annotated[Path, Option(help="A .parquet, .csv or .jsonl file.")],
+    keep: Annotated[list[str] | None, Option(help="A column to carry through, such as an id. May be repeated.")] = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Write the policy's choice for each row."""
+    from rlcore.policy.files import predict_to_file
+
+    rows = predict_to_file(rlcore.load_policy(run, allow_code=allow_code), states, out, keep or [])
+    print(f"Wrote {rows:,} rows to {out}")
+
+
+@app.command()
+def export(run: RunDir, out: Annotated[Path, Option(help="An .onnx file.")], allow_code: AllowCode = False) -> None:
+    """Write the policy, with its feature encoding, as one ONNX file."""
+    rlcore.export_onnx(rlcore.load_policy(run, allow_code=allow_code), out)
+    print(f"Wrote {out}, which agrees with predict under onnxruntime")
+
+
+@app.command()
+def sweep(
+    config: ConfigFile,
+    grid: Annotated[list[str], Argument(help="The values to try, as key.path=a,b.")],
+    as_json: AsJson = False,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train each combination, and pick one on the validation split."""
+    from rlcore.run.sweeping import parse_grid
+
+    result = rlcore.sweep(config, parse_grid(grid), resume=resume, overwrite=overwrite)
+    if as_json:
+        return _print_json(result.to_dict())
+    print(printing.sweep(result))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(help="One run folder, or several to compare.")],
+    out: Annotated[Path | None, Option(help="By default the run's report.html, or ./report.html for several.")] = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Write one self-contained HTML page."""
+    from rlcore.run.evaluating import report
+
+    out = out or (runs[0] if len(runs) == 1 else Path()) / "report.html"
+    report(runs, out, allow_code)
+    print(f"Wrote {out}")
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Remove the prepared logs.")] = False,
+    dir: Annotated[str | None, Option(help="A cache other than the default, as in data.cache_dir.")] = None,
+) -> None:
+    """Show or clear the cache of prepared logs. RLCORE_CACHE moves it."""
+    from rlcore.data import cache
+
+    folder = cache.cache_folder(dir)
+    if clear:
+        return print(f"Freed {printing.size(cache.clear(folder))} in {folder}")
+    print(printing.cache(folder, [(cache.sources_of(entry), cache.size_of(entry)) for entry in cache.entries(folder)]))

@@ -1,0 +1,62 @@
+"""`rlcore demo`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from rlcore import atomic
+from rlcore.demo.retention import retention_world
+from rlcore.errors import ConfigError
+from rlcore.policy.saving import load_policy
+from rlcore.run.config import Config
+from rlcore.run.training import Run, train
+
+logger = logging.getLogger(__name__)
+_CUSTOMERS = 20_000
+_COLUMNS = {"episode": "customer", "step": "month", "allowed": "eligible", "action": "offer", "reward": "revenue", "terminal": "churned"}
+_FIRST_LINE = "# Written by rlcore demo: retention offers for a subscription.\n"
+_CONFIG = f"""\
+{_FIRST_LINE}data:
+  path: logs.parquet
+  episode: customer
+  order: month
+  features: [plan, channel, hours_used, months_subscribed, open_complaint]
+  action: offer
+  allowed_actions: eligible
+  propensity: propensity
+  reward: revenue
+  terminal: churned
+gamma: 0.9
+run:
+  dir: run
+"""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The run, and the true values that its estimates aim at."""
+
+    run: Run
+    logged: float
+    learned: float
+    optimal: float
+
+
+def run_demo(folder: Path, overrides: Sequence[str]) -> Outcome:
+    config_file, world = folder / "config.yaml", retention_world()
+    ours = config_file.is_file() and config_file.read_bytes().startswith(_FIRST_LINE.encode())
+    if not ours and (taken := [name for name in ("config.yaml", "logs.parquet", "run") if (folder / name).exists()]):
+        raise ConfigError(f"The demo would overwrite {folder / taken[0]}. Choose another --dir.")
+    if not ours:
+        atomic.write_text(config_file, _CONFIG)
+    logs = world.logs(_CUSTOMERS, seed=0).rename_columns(_COLUMNS)
+    with atomic.replacing(folder / "logs.parquet") as partial:
+        pq.write_table(logs, partial)
+    logger.info("Wrote %s decisions about %s customers, and their config, to %s.", f"{len(logs):,}", f"{_CUSTOMERS:,}", folder)
+    config = Config.load(config_file, overrides)
+    run, world = train(config, resume=True), replace(world, gamma=config.gamma)
+    learned = world.table_of(load_policy(run.dir, allow_code=True), _COLUMNS["allowed"])
+    return Outcome(run, *(world.value(policy) for policy in (world.logging_policy, learned, world.optimal_policy())))

@@ -1,0 +1,54 @@
+"""What a policy does differently from the logs, and which features drive it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcore.batch import State
+from rlcore.data.transitions import Transitions, compact
+from rlcore.evaluation.judge import Judge
+from rlcore.evaluation.models import Target, logged_items, probabilities_of
+from rlcore.evaluation.targets import most_actions
+from rlcore.policy.chooser import Chooser
+
+_SHOWN, _ROWS, _MOST_FEATURES = 15, 1024, 200
+
+
+def describe_behaviour(judge: Judge, target: Target, chooser: Chooser, transitions: Transitions) -> dict[str, Any]:
+    store, rows = transitions.store, judge.sample.steps.rows
+    items, labels = logged_items(store, rows), store.codec.labels
+    actions = []
+    if labels:
+        logged, chosen = np.bincount(items, minlength=len(labels)) / len(rows), target.sum(0) / len(rows)
+        shown = np.argsort(-np.maximum(logged, chosen), kind="stable")[:_SHOWN]
+        actions = [{"action": labels[at], "logged": float(logged[at]), "chosen": float(chosen[at])} for at in shown]
+    log_weights = judge.weights(target).final / np.log(10)
+    counts, edges = np.histogram(log_weights[np.isfinite(log_weights)].round(6), 30)
+    return {
+        "agreement": float(probabilities_of(target, np.arange(len(rows)), items).mean()),
+        "actions": actions,
+        "drivers": _drivers(chooser, transitions, rows),
+        "weights": {"zero": float(np.isinf(log_weights).mean()), "counts": counts.tolist(), "log10_edges": edges.tolist()},
+    }
+
+
+@torch.no_grad()
+def _drivers(chooser: Chooser, transitions: Transitions, rows: np.ndarray) -> list[dict[str, Any]]:
+    """Permutation importance (Breiman, 2001): the share of choices that change when a feature is shuffled."""
+    random, encoder = np.random.default_rng(0), transitions.store.codec.encoder
+    rows = random.permutation(rows)[: min(_ROWS, chooser.rows_at_once(most_actions(transitions.store, rows)))]
+    state, allowed = transitions.states(torch.from_numpy(rows))
+    state = compact(state)
+    before, order = chooser(state, allowed).probabilities, random.permutation(len(rows))
+    by_column = len(encoder.features) > _MOST_FEATURES
+    columns: dict[str, list[int]] = {}
+    for feature, span in zip(encoder.features, encoder.spans, strict=True):
+        columns.setdefault(feature.path[0] if by_column else feature.name, []).extend(range(span.start, span.stop))
+    changes = {}
+    for name, at in columns.items():
+        features = state.features.clone()
+        features[:, at] = features[:, at][order]
+        after = chooser(State(features, state.items, state.candidates), allowed).probabilities
+        changes[name] = (after - before).abs().sum(1).mean().item() / 2
+    return [{"feature": name, "changed": changes[name]} for name in sorted(changes, key=lambda name: -changes[name])[:_SHOWN]]

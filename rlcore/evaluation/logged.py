@@ -1,0 +1,135 @@
+"""Logged episodes as flat arrays, cut to one horizon."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rlcore.data import flags
+from rlcore.data.discounting import Discounting
+from rlcore.data.store import Store
+from rlcore.functional.returns import reverse_scan
+from rlcore.training.scale import return_bounds
+
+Floats, Indices, Marks = NDArray[np.float64], NDArray[np.int64], NDArray[np.bool_]
+_LONGEST_HORIZON = 10_000
+
+
+def running_sums(values: Floats, step: Indices) -> Floats:
+    """Each row's sum from its episode's first row. Finite values only."""
+    totals = np.cumsum(values)
+    first = np.arange(len(values)) - step
+    return totals - (totals - values)[first]
+
+
+@dataclass(frozen=True)
+class Logged:
+    """Decisions in episode order; arrays have one entry for each."""
+
+    rows: Indices  # in the store
+    step: Indices
+    group: Indices  # numbered from 0
+    outcomes: Floats  # [rows, K]: the unboosted reward, then each metric
+    discount: Floats  # to the next state, whether or not it was logged; 0 at a terminal row
+    # The discount to the next row here, 0 where there is none. Where other episodes are truncated at this step it is
+    # raised by the inverse chance of staying in the logs (Kaplan and Meier, 1958), so that sums stay unbiased.
+    carry: Floats
+    horizon: int | None
+
+    @classmethod
+    def of(cls, rows: Indices, step: Indices, group: Indices, outcomes: Floats, discount: Floats, terminal: Marks) -> Self:
+        """Cut to the longest horizon over which an episode that goes on is more likely than not still logged."""
+        last = np.append(step[1:] == 0, True)
+        truncated = last & ~terminal
+        if not truncated.any() and step.max() < _LONGEST_HORIZON:
+            return cls(rows, step, group, outcomes, discount, discount * ~last, None)
+        stays = 1 - np.bincount(step, truncated) / np.maximum(np.bincount(step, ~terminal), 1)
+        horizon = min(1 + int((np.cumprod(stays)[:-1] >= 0.5).sum()), _LONGEST_HORIZON)
+        carry = np.where(last | (step >= horizon - 1), 0, discount / np.maximum(stays[step], 0.5))
+        kept = step < horizon
+        return cls(rows[kept], step[kept], group[kept], outcomes[kept], discount[kept], carry[kept], horizon)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def first(self) -> Indices:
+        """Each episode's first row."""
+        return np.flatnonzero(self.step == 0)
+
+    @cached_property
+    def last(self) -> Indices:
+        return np.append(self.first[1:], len(self)) - 1
+
+    @cached_property
+    def episode(self) -> Indices:
+        return np.cumsum(self.step == 0) - 1
+
+    @cached_property
+    def reach(self) -> Floats:
+        """The discount from the episode's first row to each row."""
+        logs = np.log(np.maximum(np.append(1, self.carry[:-1]), 1e-300))
+        return np.exp(running_sums(np.where(self.step == 0, 0, logs), self.step))
+
+    @cached_property
+    def returns(self) -> Floats:
+        """What followed each row, [rows, K]."""
+        carry = torch.from_numpy(self.carry)
+        return np.column_stack([reverse_scan(torch.from_numpy(each.copy()), carry).numpy() for each in self.outcomes.T])
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """The least and greatest return that any policy could have, [2, K]."""
+        longest = self.horizon or 10 * (int(self.step.max()) + 1)
+        possible = np.array([return_bounds(each, self.discount, longest) for each in self.outcomes.T]).T
+        seen = self.returns[self.first]
+        return np.array([np.minimum(possible[0], seen.min(0)), np.maximum(possible[1], seen.max(0))])
+
+    def following(self, values: np.ndarray) -> np.ndarray:
+        """The next row's values, times `carry`."""
+        return np.roll(values, -1, 0) * self.carry.reshape(-1, *[1] * (values.ndim - 1)).astype(values.dtype)
+
+    def episode_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.first)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The part of a split that is judged."""
+
+    episodes: Logged
+    steps: Logged  # every decision, also those past the horizon
+    available: int  # episodes in the split, of which the memory limit may leave some out
+    broken_share: float  # of the rows, those after a logged next state that is not the next row
+
+
+def rows_within(store: Store, memory_limit: int) -> int:
+    """About how many rows an evaluation can hold: some tens of numbers for each, and the policy's probabilities."""
+    entries = next((len(store[name]) for name in ("candidates", "items") if name in store and "offsets" in store), None)
+    actions = len(store.codec.labels) if entries is None else entries / len(store)
+    return max(1, int(memory_limit / (600 + 100 * store["outcomes"].shape[1] + 24 * actions)))
+
+
+def load_sample(store: Store, split: str, discounting: Discounting, most_rows: int) -> Sample | None:
+    found = store.episodes(split, most_rows)
+    decisions = ~flags.has(store["flags"][found.rows], flags.CLOSING)
+    rows, episode = found.rows[decisions], np.repeat(found.index, found.lengths)[decisions]
+    if not len(rows):
+        return None
+    marks, begins = store["flags"][rows], np.diff(episode, prepend=-1) != 0
+    step = np.arange(len(rows)) - np.maximum.accumulate(np.where(begins, np.arange(len(rows)), 0))
+    group = np.unique(store["episode_group"][episode[begins]], return_inverse=True)[1][np.cumsum(begins) - 1]
+    terminal, outcomes = flags.has(marks, flags.TERMINAL), store["outcomes"][rows].astype(np.float64)
+    discount = discounting(store["gap"][rows].astype(np.float64)) * ~terminal
+    if (unknown := ~flags.has(marks, flags.TRAINED)).any() and (known := ~unknown & ~terminal).any():
+        discount[unknown] = discount[known].mean()  # a truncated last row has no gap of its own
+
+    broken = flags.has(marks, flags.BROKEN).astype(float)
+    whole = running_sums(broken, step) - broken == 0
+    episodes = Logged.of(*(each[whole] for each in (rows, step, group, outcomes, discount, terminal)))
+    nothing = np.zeros(len(rows))
+    steps = episodes if len(episodes) == len(rows) else Logged(rows, 0 * step, group, outcomes, nothing, nothing, None)
+    return Sample(episodes, steps, found.available, 1 - whole.mean())

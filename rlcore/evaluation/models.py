@@ -1,0 +1,51 @@
+"""What the estimators need from a model of the logs."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sparse
+
+from rlcore.data.store import Store
+from rlcore.evaluation.logged import Floats, Indices
+
+# A policy's probabilities: a row for each logged decision, and a column for each action of the store
+# (each label, or each inline candidate).
+Target = sparse.csr_array
+
+
+def logged_items(store: Store, rows: Indices) -> Indices:
+    """The column of a Target that holds each row's logged action."""
+    return store["label"][rows].astype(np.int64) if "label" in store else store["offsets"][rows] + store["action"][rows]
+
+
+def probabilities_of(target: Target, rows: Indices, items: Indices) -> Floats:
+    return np.asarray(target[rows, items], np.float64).ravel()
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Cross-fitted, [rows, K]: no row's values come from a model that saw its group."""
+
+    q: Floats  # for the logged action
+    v: Floats  # the mean over the policy's actions
+
+
+@dataclass(frozen=True)
+class FittedQ:
+    start_values: Floats  # [episodes, K]
+    errors: Floats  # [rows, K]
+    weights: Floats  # [rows]: how much more often the policy would be there than the logs were
+    unsupported: float  # the share of the policy's episodes that make a choice of which the logs say nothing
+
+
+class Model(Protocol):
+    def propensities(self) -> Floats:
+        """An estimate of the logged actions' probabilities."""
+
+    def rewards(self, target: Target) -> Predictions: ...
+
+    def values(self, target: Target) -> Predictions: ...
+
+    def fitted_q(self, target: Target, ratio: Floats, values: Predictions | None = None) -> FittedQ:
+        """`values`, if given, is the result of `values(target)`."""

@@ -1,0 +1,101 @@
+"""The report's charts, each as a data URI of an SVG image. In an image, no label can act as markup."""
+
+import base64
+import functools
+import io
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from rlcore.evaluation.result import Estimate
+
+_POLICY, _LOGGED = "#2563eb", "#94a3b8"
+_STYLE: Any = {
+    "svg.fonttype": "none",  # the browser draws the text, in fonts that cover every script
+    "svg.hashsalt": "rlcore",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#94a3b8",
+    "legend.frameon": False,
+}
+
+
+def _chart(draw: Callable[..., float | None]) -> Callable[..., str]:
+    """`draw` takes the axes first, and may return the height in inches that it needs."""
+
+    @functools.wraps(draw)
+    def render(*arguments: Any) -> str:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # about glyphs that only the browser needs
+            figure, svg = Figure(layout="constrained"), io.BytesIO()
+            figure.set_size_inches(5.2, draw(figure.add_subplot(), *arguments) or 2.7)
+            figure.savefig(svg, format="svg", metadata={"Date": None})
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+    return render
+
+
+def _rows(axes: Axes, labels: Sequence[str]) -> float:
+    shortened = [label if len(label) <= 28 else label[:27] + "…" for label in labels]
+    axes.set_yticks(range(len(labels)), [re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", label) for label in shortened])
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    return 0.9 + 0.32 * len(labels)
+
+
+@_chart
+def intervals(axes: Axes, estimates: Mapping[str, Estimate], reference: float, title: str, focus: Estimate | None = None) -> float:
+    """With a `focus`, wild estimates run off the chart rather than flatten the rest."""
+    low, high = -np.inf, np.inf
+    if focus:
+        reach = max(focus.high, reference) - min(focus.low, reference) or 1
+        low, high = min(focus.low, reference) - reach, max(focus.high, reference) + reach
+    for at, each in enumerate(estimates.values()):
+        axes.plot(np.clip([each.low, each.high], low, high), [at, at], color=_POLICY, linewidth=2)
+        axes.plot(np.clip(each.value, low, high), at, "<" if each.value < low else ">" if each.value > high else "o", color=_POLICY)
+    axes.axvline(reference, color=_LOGGED, linestyle="--")
+    axes.set_xlabel(title)
+    return _rows(axes, list(estimates))
+
+
+@_chart
+def actions(axes: Axes, shares: Sequence[Mapping[str, Any]]) -> float:
+    for shift, kind, colour in ((-0.2, "logged", _LOGGED), (0.2, "chosen", _POLICY)):
+        axes.barh(np.arange(len(shares)) + shift, [each[kind] for each in shares], 0.4, color=colour, label=kind)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel("share of decisions")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return 0.3 + _rows(axes, [each["action"] for each in shares])
+
+
+@_chart
+def drivers(axes: Axes, features: Sequence[Mapping[str, Any]]) -> float:
+    axes.barh(range(len(features)), [each["changed"] for each in features], 0.6, color=_POLICY)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="choices that change when it is shuffled", xlim=(0, None))
+    return _rows(axes, [each["feature"] for each in features])
+
+
+@_chart
+def weights(axes: Axes, histogram: Mapping[str, Any]) -> None:
+    axes.stairs(histogram["counts"], histogram["log10_edges"], fill=True, color=_POLICY)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda power, _: f"{10**power:.3g}" if abs(power) < 4 else f"1e{power:.0f}"))
+    axes.set(xlabel="episode weight (log scale)", ylabel="episodes")
+
+
+@_chart
+def curves(axes: Axes, lines: Mapping[str, Sequence[tuple[int, float]]], title: str) -> None:
+    for (name, points), colour in zip(lines.items(), (_POLICY, _LOGGED), strict=False):
+        axes.plot(*zip(*points, strict=True), color=colour, label=name, marker="." if len(points) < 30 else None)
+    axes.set(xlabel="training step", ylabel=title)
+    axes.legend()

@@ -1,0 +1,57 @@
+"""The report's HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from rlcore.evaluation.report import charts
+from rlcore.evaluation.result import WHOLE_EPISODE, Evaluation
+
+_ESTIMATORS = {
+    "wdr": "Weighted doubly robust",
+    "fqe": "Fitted Q evaluation",
+    "magic": "MAGIC",
+    "sequential_dr": "Sequential doubly robust",
+    "wpdis": "Weighted per-decision IS",
+    "pdis": "Per-decision IS",
+    "dr": "Doubly robust",
+    "dm": "Direct method",
+    "snips": "Self-normalised IPS",
+    "ips": "Inverse propensity scoring",
+}
+_CURVES = {
+    "estimated value": {"new policy": "validation/policy_value", "logged policy": "validation/logged_value"},
+    "loss": {"training": "train/loss", "validation": "validation/loss"},
+    "mean value": {"Q of the logged action": "q_values/logged_action", "logged return": "q_values/logged_return"},
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    evaluation: Evaluation
+    details: dict[str, Any]
+    scalars: dict[str, list[tuple[int, float]]]
+    config: dict[str, Any]
+
+    def estimates(self, whole_episode: bool) -> dict[str, Any]:
+        found = self.evaluation.estimators
+        return {title: found[name] for name, title in _ESTIMATORS.items() if (name in WHOLE_EPISODE) == whole_episode}
+
+    def curves(self) -> dict[str, dict[str, Any]]:
+        groups = {title: {name: self.scalars[tag] for name, tag in tags.items() if tag in self.scalars} for title, tags in _CURVES.items()}
+        return {title: lines for title, lines in groups.items() if lines}
+
+
+def render(entries: Sequence[Entry]) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["number"] = lambda value: f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    environment.filters["percent"] = "{:.0%}".format
+    environment.filters["known"] = lambda estimates: {name: each for name, each in estimates.items() if each}
+    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    objectives = {repr((each.config["gamma"], each.config["data"]["path"], each.config["data"]["reward"])) for each in entries}
+    lifts = {each.name: each.evaluation.lift for each in entries}
+    return template.render(entries=entries, charts=charts, lifts=lifts, comparable=len(objectives) == 1)

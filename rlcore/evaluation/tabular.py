@@ -1,0 +1,165 @@
+"""A model for logs whose states repeat: the counts themselves, solved exactly."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sparse
+
+from rlcore.data.hashing import hash_matrix, mix, row_sums
+from rlcore.data.store import Store
+from rlcore.data.values import positions
+from rlcore.evaluation.logged import Floats, Indices, Logged, Marks
+from rlcore.evaluation.models import FittedQ, Predictions, Target, logged_items, probabilities_of
+
+_FOLDS = 5
+_MOST_SINGLETONS = 0.03
+
+
+def _state_keys(store: Store, rows: Indices) -> np.ndarray:
+    keys = hash_matrix(store["state"][rows])
+    if "allowed" in store:
+        return mix(keys) + hash_matrix(np.packbits(store["allowed"][rows], axis=1))
+    if "candidates" in store:
+        lengths = store["offsets"][rows + 1] - store["offsets"][rows]
+        offered = store["candidates"][np.repeat(store["offsets"][rows], lengths) + positions(lengths)]
+        return mix(keys) + row_sums(mix(offered), lengths)
+    return keys
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """The empirical MDP of some rows, by (state, action) pair."""
+
+    visits: Floats
+    rewards: Floats  # [pairs, K]
+    moves: sparse.csr_array  # [pairs, states], discounted
+    logged_share: Floats  # of each pair within its state
+    unseen: Floats  # [states, 1]: 1 where these rows never were
+    mean_reward: Floats
+    mean_return: Floats
+
+
+class TabularModel:
+    def __init__(self, store: Store, logged: Logged) -> None:
+        self.logged, self._layout = logged, store.codec.encoder.layout
+        keys = np.concatenate([_state_keys(store, rows) for rows in np.array_split(logged.rows, 1 + len(logged) // 2**14)])
+        _, self._example, self.state = np.unique(keys, return_index=True, return_inverse=True)
+        items = logged_items(store, logged.rows)
+        _, self._pair_row, self.pair = np.unique(self.state * (items.max() + 1) + items, return_index=True, return_inverse=True)
+        self._pair_state, self._pair_item = self.state[self._pair_row], items[self._pair_row]
+        self._states, self._pairs = len(self._example), len(self._pair_row)
+
+    def suits(self, target: Target | None = None) -> bool:
+        """Whether pairs repeat enough (or nothing could generalise), and the policy depends on the state alone."""
+        one_label = self._layout.numbers == 0 and len(self._layout.vocabularies) == 1
+        if not one_label and (np.bincount(self.pair) == 1).sum() > _MOST_SINGLETONS * len(self.logged):
+            return False
+        return target is None or abs(target - target[self._example[self.state]]).max() < 1e-3
+
+    def propensities(self) -> Floats:
+        return self._everything.logged_share[self.pair]
+
+    def rewards(self, target: Target) -> Predictions:
+        return self._cross_fitted(target, one_step=True)
+
+    def values(self, target: Target) -> Predictions:
+        return self._cross_fitted(target, one_step=False)
+
+    def fitted_q(self, target: Target, ratio: Floats, values: Predictions | None = None) -> FittedQ:
+        logged, counts = self.logged, self._everything
+        shares, lacking = self._policy(target, counts)
+        q, v = self._solve(counts, shares, np.arange(len(logged)), one_step=False)
+        here = np.bincount(self.state[logged.first], minlength=self._states).astype(float)
+        occupancy, moves_back = np.zeros(self._states), counts.moves.T.tocsr()
+        for _ in range(self._sweeps):
+            occupancy += here
+            if (here := moves_back @ (here[self._pair_state] * shares)).sum() < 1e-6 * len(logged.first):
+                break
+
+        errors, visits = logged.outcomes + logged.following(v) - q, counts.visits[self.pair, None]
+        errors -= self._by_pair(errors)[self.pair] / visits
+        errors *= np.sqrt(visits / np.maximum(visits - 1, 1))
+        # A pair seen once fits its row exactly, which says nothing of its noise: assume the others'.
+        once = visits[:, 0] == 1
+        typical = np.sqrt(np.square(errors[~once]).mean(0)) if not once.all() else logged.returns.std(0)
+        errors[once] = typical * np.random.default_rng(0).choice([-1, 1], (once.sum(), 1))
+        weights = (occupancy[self._pair_state] * shares / counts.visits)[self.pair]
+        return FittedQ(v[logged.first], errors, weights, min(1.0, float(occupancy @ lacking) / len(logged.first)))
+
+    def _by_pair(self, values: Floats) -> Floats:
+        return np.column_stack([np.bincount(self.pair, each, self._pairs) for each in values.T])
+
+    def _count(self, used: Marks) -> _Counts:
+        logged, pair = self.logged, self.pair
+        visits = np.bincount(pair, used, self._pairs)
+        # Truncated rows show that the episode went on, but not where; the pair's other rows say that.
+        linked = np.flatnonzero(used & (logged.carry > 0))
+        going_on = np.bincount(pair, used * logged.discount, self._pairs) / np.maximum(visits, 1)
+        seen = np.bincount(pair[linked], logged.discount[linked], self._pairs)
+        chances = logged.discount[linked] * going_on[pair[linked]] / seen[pair[linked]]
+        moves = sparse.csr_array((chances, (pair[linked], self.state[linked + 1])), (self._pairs, self._states))
+        state_visits = np.bincount(self._pair_state, visits, self._states)
+        return _Counts(
+            visits=visits,
+            rewards=self._by_pair(logged.outcomes * used[:, None]) / np.maximum(visits, 1)[:, None],
+            moves=moves,
+            logged_share=visits / np.maximum(state_visits, 1)[self._pair_state],
+            unseen=(state_visits == 0)[:, None].astype(float),
+            mean_reward=logged.outcomes[used].sum(0) / max(used.sum(), 1),
+            mean_return=logged.returns[used].sum(0) / max(used.sum(), 1),
+        )
+
+    @cached_property
+    def _everything(self) -> _Counts:
+        return self._count(np.ones(len(self.logged), bool))
+
+    @cached_property
+    def _folds(self) -> list[tuple[Indices, _Counts]]:
+        fold = self.logged.group % _FOLDS
+        return [(np.flatnonzero(fold == each), self._count(fold != each)) for each in np.unique(fold)]
+
+    @cached_property
+    def _sweeps(self) -> int:
+        gamma = self.logged.discount.max()
+        needed = math.log(1e-8) / math.log(gamma) if 0 < gamma < 1 else 10 * (self.logged.step.max() + 1)
+        return self.logged.horizon or min(math.ceil(needed), 20_000)
+
+    def _policy(self, target: Target, counts: _Counts) -> tuple[Floats, Floats]:
+        """Each pair's probability, and each state's probability of an action that these rows never show there.
+
+        That probability is handed to the logged actions, as if the policy fell back on the logging policy.
+        """
+        shares = probabilities_of(target, self._pair_row, self._pair_item) * (counts.visits > 0)
+        lacking = np.clip(1 - np.bincount(self._pair_state, shares, self._states), 0, 1)
+        return shares + lacking[self._pair_state] * counts.logged_share, np.where(lacking > 1e-5, lacking, 0)
+
+    def _cross_fitted(self, target: Target, one_step: bool) -> Predictions:
+        q, v = np.empty_like(self.logged.outcomes), np.empty_like(self.logged.outcomes)
+        for rows, counts in self._folds:
+            q[rows], v[rows] = self._solve(counts, self._policy(target, counts)[0], rows, one_step)
+        return Predictions(q, v)
+
+    def _solve(self, counts: _Counts, shares: Floats, rows: Indices, one_step: bool) -> tuple[Floats, Floats]:
+        """Value iteration. Sweep k gives the values with k steps to go, which rows that near the horizon take."""
+        logged, where = self.logged, (self._pair_state, np.arange(self._pairs))
+        policy, logging = (sparse.csr_array((each, where), (self._states, self._pairs)) for each in (shares, counts.logged_share))
+        default = counts.unseen * (counts.mean_reward if one_step else counts.mean_return)
+        sweeps = 1 if one_step else self._sweeps
+        to_go = np.minimum(sweeps, logged.horizon - logged.step[rows]) if logged.horizon else np.full(len(rows), sweeps)
+        order = np.argsort(to_go, kind="stable")
+        ends = np.searchsorted(to_go[order], np.arange(sweeps + 1), "right")
+        q, v = np.empty((2, len(rows), logged.outcomes.shape[1]))
+        state_values, tolerance = np.zeros_like(default), 1e-8 * np.abs(logged.outcomes).max(0)
+        for sweep in range(1, sweeps + 1):
+            pair_values = counts.rewards + counts.moves @ state_values
+            state_values, before = policy @ pair_values + default, state_values
+            settled = (np.abs(state_values - before).max(0) <= tolerance).all()
+            if len(due := order[ends[sweep - 1] : None if settled else ends[sweep]]):
+                pair, state = self.pair[rows[due]], self.state[rows[due]]
+                fallback = (logging @ pair_values + default)[state]
+                q[due], v[due] = np.where(counts.visits[pair, None] > 0, pair_values[pair], fallback), state_values[state]
+            if settled:
+                break
+        return q, v

@@ -1,0 +1,116 @@
+"""A policy's probabilities in the logged states: from a trained network, or from a user's rule."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sparse
+import torch
+
+from rlcore.data import store as store_files
+from rlcore.data import values
+from rlcore.data.actions import ABSENT, Offer
+from rlcore.data.features.fitting import ignore
+from rlcore.data.hashing import hash_content, mix
+from rlcore.data.problems import FILE, ROW
+from rlcore.data.reading.parts import as_table
+from rlcore.data.reading.types import conform
+from rlcore.data.sorting import SortedRows, is_sort_key
+from rlcore.data.store import Store
+from rlcore.data.transitions import Transitions, compact
+from rlcore.errors import DataError, suggestion
+from rlcore.evaluation.logged import Floats, Indices
+from rlcore.evaluation.models import Target
+from rlcore.policy.chooser import Chooser
+
+Rule = Callable[[pa.Table], Any]
+
+
+def _columns(store: Store) -> int:
+    return len(store.codec.labels) or len(store["items"])
+
+
+def most_actions(store: Store, rows: Indices) -> int:
+    """The most that one of these rows offers."""
+    if "offsets" not in store:
+        return len(store.codec.labels)
+    return int((store["offsets"][rows + 1] - store["offsets"][rows]).max(initial=1))
+
+
+def network_target(chooser: Chooser, transitions: Transitions, rows: Indices) -> Target:
+    store, parts = transitions.store, []
+    device = next(chooser.parameters()).device
+    for piece in np.array_split(rows, 1 + len(rows) // chooser.rows_at_once(most_actions(store, rows))):
+        state, allowed = transitions.states(torch.from_numpy(piece))
+        with torch.no_grad():
+            probabilities = chooser(compact(state).to(device), allowed.to(device)).probabilities.cpu().numpy()
+        row, place = np.nonzero(probabilities)
+        item = place if state.candidates is None else state.candidates.cpu().numpy()[row, place]
+        parts.append((np.bincount(row, minlength=len(piece)), item, probabilities[row, place]))
+    lengths, items, shares = map(np.concatenate, zip(*parts, strict=True))
+    return sparse.csr_array((shares, items, np.append(0, np.cumsum(lengths))), (len(rows), _columns(store)))
+
+
+def rule_target(rule: Rule, store: Store, rows: Indices) -> Target:
+    """The rule sees the logged rows without the action and all that followed it."""
+    logs, hidden = SortedRows(store.folder / store_files.ROWS), {*store.description.hidden_columns, FILE, ROW}
+    shown = logs.take(store["source"][rows], [name for name in logs.table.column_names if name not in hidden and not is_sort_key(name)])
+    lengths, actions, shares = _read_answer(as_table(rule(shown)), len(rows))
+    owner = values.owners(lengths)
+    if store.codec.labels:
+        items = store.codec.actions.keys(actions, "", ignore)
+    else:
+        offered, flat = values.entries(values.whole(shown[store.codec.allowed_column]))
+        places = _places(Offer(offered, hash_content(flat).view(np.int64)), owner, hash_content(actions).view(np.int64))
+        items = np.where(places == ABSENT, ABSENT, store["offsets"][rows][owner] + places)
+    used = shares > 0
+    if (wrong := used & ~_is_allowed(store, rows[owner], items)).any():
+        at = int(wrong.argmax())
+        hint = suggestion(str(actions[at]), store.codec.labels[:1000]) if items[at] == ABSENT else ""
+        raise DataError(
+            f"The policy chose an action that is unknown or not allowed in {len(np.unique(owner[wrong])):,} rows, first "
+            f"{actions[at].as_py()!r} in row {owner[at]} of the table that it was given.{hint}"
+        )
+    return sparse.csr_array((shares[used], (owner[used], items[used])), (len(rows), _columns(store)))
+
+
+def _read_answer(answer: pa.Table, rows: int) -> tuple[Indices, pa.Array, Floats]:
+    if len(answer) != rows:
+        raise DataError(f"The policy was given {rows:,} rows and answered with {len(answer):,}.")
+    names = set(answer.column_names)
+    if not {"actions", "probabilities"} <= names:
+        if "action" not in names:
+            raise DataError(f"The policy must answer with 'action', or 'actions' and 'probabilities', not {sorted(names)}.")
+        return np.ones(rows, np.int64), conform(values.whole(answer["action"])), np.ones(rows)
+    columns = [conform(values.whole(answer[name])) for name in ("actions", "probabilities")]
+    if not all(pa.types.is_list(column.type) for column in columns):
+        raise DataError("The policy's 'actions' and 'probabilities' must hold a list in each row.")
+    (lengths, actions), (other_lengths, shares) = map(values.entries, columns)
+    if (lengths != other_lengths).any():
+        raise DataError("The policy's 'actions' and 'probabilities' must be lists of the same length in each row.")
+    numbers = values.as_numbers(shares).astype(np.float64)
+    totals = np.bincount(values.owners(lengths), np.where(numbers >= 0, numbers, np.nan), rows)
+    if (wrong := ~(np.abs(totals - 1) < 1e-3)).any():
+        raise DataError(f"The policy's probabilities must be at least 0 and add up to 1; in row {wrong.argmax()} they do not.")
+    return lengths, actions, numbers / np.repeat(totals, lengths)
+
+
+def _places(offer: Offer, owner: Indices, keys: Indices) -> Indices:
+    """Where each key first stands in the offer of the row that owns it."""
+    offered = pa.array(offer.keys * 1_000_003 + values.owners(offer.lengths))
+    found = pc.index_in(pa.array(keys * 1_000_003 + owner), offered).fill_null(ABSENT).to_numpy()
+    return np.where(found == ABSENT, ABSENT, values.positions(offer.lengths)[found])
+
+
+def _is_allowed(store: Store, rows: Indices, items: Indices) -> np.ndarray:
+    if "allowed" in store:
+        return (items != ABSENT) & store["allowed"][rows, items]
+    if "candidates" in store:
+        distinct, owner = np.unique(rows, return_inverse=True)
+        starts = store["offsets"][distinct]
+        lengths = store["offsets"][distinct + 1] - starts
+        keys = store["candidates"][np.repeat(starts, lengths) + values.positions(lengths)].astype(np.int64)
+        return _places(Offer(lengths, mix(keys).view(np.int64)), owner, mix(items).view(np.int64)) != ABSENT
+    return items != ABSENT

@@ -1,0 +1,119 @@
+"""The run folder."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from rlcore import atomic
+from rlcore.data.reading.parts import as_table
+from rlcore.errors import ConfigError
+from rlcore.evaluation.result import Evaluation
+from rlcore.run.config import Config
+from rlcore.run.yaml_files import to_yaml
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.yaml"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self.policy = self.path / "policy"
+        self.evaluation = self.path / "evaluation.json"
+        self.details = self.path / "details.json"  # what the report shows beside the evaluation
+        self.report = self.path / "report.html"
+        self._trained_on = self.path / "trained_on.npy"
+        self._status = self.path / "run.json"
+
+    @property
+    def _results(self) -> list[Path]:
+        return [self.evaluation, self.details, self.report]
+
+    @property
+    def _contents(self) -> list[Path]:
+        return [*self._results, self.policy, self.checkpoints, self.tensorboard, self._trained_on, self.config]
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls(path)
+        if not folder.status():
+            raise ConfigError(f"{path} is not a run folder: it has no run.json. Give the run.dir of a training.")
+        return folder
+
+    def status(self) -> dict[str, Any]:
+        """Empty where there is no run."""
+        try:
+            status = json.loads(self._status.read_bytes())
+            version = status["format_version"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
+        if version > FORMAT_VERSION:
+            raise ConfigError(f"{self.path} has format version {version}, newer than this rlcore reads. Upgrade rlcore.")
+        return status
+
+    def set_status(self, **status: Any) -> None:
+        self.write_json(self._status, {"format_version": FORMAT_VERSION, **status})
+
+    def require_usable(self, continuing: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise ConfigError(f"run.dir: {self.path} is a file, not a folder.")
+        if self.status():
+            if not continuing:
+                raise ConfigError(
+                    f"{self.path} already holds a run. Continue it with --resume, replace it with --overwrite, or "
+                    "choose another run.dir."
+                )
+        elif taken := [path.name for path in [*self._contents, self._status] if path.exists()]:
+            raise ConfigError(f"run.dir: {self.path} is not a run, and its {taken[0]} would be overwritten. Choose another.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock")
+        try:
+            with atomic.writing(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    lock.acquire(timeout=0)
+                except Timeout:
+                    raise ConfigError(f"Another run is using {self.path}. Wait for it, or choose another run.dir.") from None
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, config: Config, trained_on: np.ndarray, fresh: bool) -> None:
+        self.set_status(finished=False)
+        for path in self._contents if fresh else []:
+            atomic.remove(path)
+        atomic.write_text(self.config, to_yaml(config.to_saved(self._keep_table)))
+        with atomic.replacing(self._trained_on) as partial, partial.open("wb") as file:
+            np.save(file, trained_on, allow_pickle=False)
+
+    def _keep_table(self, name: str, frame: Any) -> str:
+        """Logs that came from memory are saved, or the run could be neither repeated nor evaluated."""
+        with atomic.replacing(self.path / "inputs" / f"{name}.parquet") as partial:
+            pq.write_table(as_table(frame), partial)
+        return f"inputs/{name}.parquet"
+
+    def trained_on(self) -> np.ndarray:
+        return np.load(self._trained_on, allow_pickle=False)
+
+    def forget_results(self) -> None:
+        """Before the policy is replaced: a verdict must never stand beside a policy that it did not judge."""
+        for path in self._results:
+            atomic.remove(path)
+
+    def read_evaluation(self) -> Evaluation | None:
+        return Evaluation.from_dict(json.loads(self.evaluation.read_bytes())) if self.evaluation.exists() else None
+
+    @staticmethod
+    def write_json(path: Path, value: Any) -> None:
+        atomic.write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")

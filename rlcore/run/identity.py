@@ -1,0 +1,82 @@
+"""What decides what a run learns. A run resumes only if none of it has changed."""
+
+import ast
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from rlcore.data.store import Store
+from rlcore.errors import ConfigError
+from rlcore.networks.bodies import network_class
+from rlcore.run.config import Config, trainer_class
+
+_FREE_TO_CHANGE = {
+    *("data.path", "data.action_features.path", "data.memory_limit", "data.cache_dir", "data.assume_unconfounded"),
+    *("run.dir", "run.steps", "run.device", "run.threads", "run.compile", "run.evaluate", "run.observers"),
+    *("run.checkpoint_every", "run.keep_checkpoints", "run.log_every"),
+}
+_PARTS_OF_THE_LOGS = {
+    "features": ("state",),
+    "rewards or metrics": ("outcomes",),
+    "actions": ("action", "label", "allowed", "offsets", "candidates", "items"),
+    "propensities": ("propensity",),
+    "episodes": ("flags", "gap", "episode_group", "episode_split"),
+}
+
+
+def identity_of(config: Config, store: Store) -> dict[str, Any]:
+    settings = dict(_flattened(config.to_dict()))
+    for key in ("trainer.type", "network.type"):  # a file may move, so long as the class in it stays the same
+        if ".py:" in settings[key]:
+            settings[key] = settings[key].rpartition(":")[2]
+    digests = store.description.digests
+    return {
+        "settings": {key: value for key, value in settings.items() if key not in _FREE_TO_CHANGE},
+        "code": {"trainer": _code_digest(trainer_class(config.trainer.type)), "network": _code_digest(network_class(config.network.type))},
+        "logs": {part: [digests.get(name) for name in names] for part, names in _PARTS_OF_THE_LOGS.items()}
+        | {"labels or scaling": _digest(store.codec.model_dump_json())},
+        "rows": len(store),
+    }
+
+
+def require_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
+    # A key that only a later version knows is not a change.
+    changes = [
+        f"{key} was {value!r}, and is now {now['settings'].get(key)!r}"
+        for key, value in saved["settings"].items()
+        if now["settings"].get(key) != value
+    ]
+    changes += [f"the {role}'s code has changed" for role, code in saved["code"].items() if code and now["code"][role] not in (code, None)]
+    if parts := [part for part, digests in saved["logs"].items() if now["logs"][part] != digests]:
+        rows = f"; {saved['rows']:,} rows then and {now['rows']:,} now" if saved["rows"] != now["rows"] else ""
+        changes.append(f"the data read from the logs has changed ({', '.join(parts)}{rows})")
+    if changes:
+        raise ConfigError(
+            "Cannot resume, because what is learned would change:\n"
+            + "".join(f"  - {change}\n" for change in changes)
+            + "Undo the change, or train in a new run.dir; run.init_from starts from this run's weights."
+        )
+
+
+def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict) and (not prefix or key in ("split", "action_features")):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _code_digest(cls: type) -> str | None:
+    """Of the user's own classes, without their comments and layout; None where the source is not at hand."""
+    ours = ("rlcore", "trainers", "_rlcore_trainers", "torch", "builtins")
+    theirs = [each for each in cls.__mro__ if each.__module__.partition(".")[0] not in ours]
+    try:
+        return _digest("".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(each)))) for each in theirs))
+    except (OSError, TypeError, SyntaxError):
+        return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,24 @@
+"""Run folders, gathered for the report."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcore.atomic import write_text
+from rlcore.evaluation.result import Evaluation
+from rlcore.run.curves import read_scalars
+from rlcore.run.folder import RunFolder
+from rlcore.run.yaml_files import read_yaml
+
+
+def write_report(runs: Sequence[tuple[RunFolder, Evaluation, dict[str, Any]]], out: Path) -> None:
+    from rlcore.evaluation.report.page import Entry, render  # matplotlib is slow to import
+
+    paths = [folder.path.resolve() for folder, _, _ in runs]
+    shared = os.path.commonpath([path.parent for path in paths])
+    entries = [
+        Entry(os.path.relpath(path, shared), evaluation, details, read_scalars(folder.tensorboard), read_yaml(folder.config))
+        for path, (folder, evaluation, details) in zip(paths, runs, strict=True)
+    ]
+    write_text(out, render(entries))

@@ -1,0 +1,118 @@
+"""`rlcore.sweep`: train each combination, and pick one on the validation split."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rlcore.data.discounting import Discounting
+from rlcore.data.transitions import Transitions
+from rlcore.errors import ConfigError, Error
+from rlcore.evaluation.judge import Score
+from rlcore.evaluation.result import Evaluation
+from rlcore.policy.saving import load_policy
+from rlcore.run.config import Config
+from rlcore.run.curves import add_hyperparameters
+from rlcore.run.evaluating import write_verdict
+from rlcore.run.experiment import ConfigSource, Experiment
+from rlcore.run.folder import RunFolder
+from rlcore.run.training import run_training
+from rlcore.run.validation import Selector
+from rlcore.run.yaml_files import parse_yaml
+from rlcore.training.workers import Workers
+
+logger = logging.getLogger(__name__)
+_MOST_TRIALS = 1000
+_COMPARABLE_DATA_KEYS = ("data.features", "data.categorical", "data.encoding", "data.action_features")
+
+
+@dataclass
+class Trial:
+    dir: Path
+    settings: dict[str, Any]
+    value: float | None = None  # estimated on the validation split
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    trials: list[Trial]
+    best: Trial
+    clear: bool  # whether the best clearly beats every other
+    evaluation: Evaluation  # of the best, on the test split
+
+    def to_dict(self) -> dict[str, Any]:
+        trials = [asdict(trial) | {"dir": str(trial.dir)} for trial in [self.best, *self.trials]]
+        return {"best": trials[0], "clear": self.clear, "trials": trials[1:], "evaluation": self.evaluation.to_dict()}
+
+
+def parse_grid(arguments: Sequence[str]) -> dict[str, list[Any]]:
+    """From `key.path=a,b` texts; a value may be a YAML list, as in `network.hidden=[64],[64,64]`."""
+    grid = {}
+    for key, equals, values in (argument.partition("=") for argument in arguments):
+        if not (key and equals and values) or key in grid:
+            raise ConfigError(f"Give each key once, with the values to try, as in trainer.lr=0.001,0.01; not {key!r}.")
+        grid[key] = parse_yaml(f"[{values}]", key)
+    return grid
+
+
+def sweep(config: ConfigSource, grid: Mapping[str, Sequence[Any]], *, resume: bool = False, overwrite: bool = False) -> Sweep:
+    """`grid` gives the values to try for each key path. Only the chosen trial is evaluated on the test split."""
+    fixed = {key: values[0] for key, values in grid.items() if len(values) == 1}
+    varied = {key: values for key, values in grid.items() if key not in fixed}
+    # With the keys that apply to every trial, except those that belong to a type that varies.
+    base = Config.load(config, {key: value for key, value in fixed.items() if not key.startswith(("trainer.", "network."))})
+    for key in varied:
+        if key == "run.dir" or (key.partition(".")[0] == "data" and not key.startswith(_COMPARABLE_DATA_KEYS)):
+            raise ConfigError(f"{key} cannot vary in a sweep: the trials are compared on the same logs and reward.")
+    combinations = list(itertools.islice(itertools.product(*varied.values()), _MOST_TRIALS + 1))
+    if not 0 < len(combinations) <= _MOST_TRIALS:
+        raise ConfigError(f"A sweep must have from 1 to {_MOST_TRIALS:,} combinations.")
+    if not base.data.split.validation:
+        raise ConfigError("A sweep chooses on the validation split, so data.split.validation must be above 0.")
+
+    trials = [Trial(Path(str(base.run.dir)) / f"trial-{at:03d}", dict(zip(varied, each, strict=True))) for at, each in enumerate(combinations)]
+    for trial in trials:
+        RunFolder(trial.dir).require_usable(resume or overwrite)
+    scorer, finished, failures = _Scorer(base), list[tuple[Score, Trial, Config]](), list[Exception]()
+    for at, trial in enumerate(trials, 1):
+        logger.info("Trial %d of %d: %s", at, len(trials), trial.settings)
+        try:
+            trial_config = Config.load(config, fixed | trial.settings | {"run.dir": str(trial.dir)})
+            run_training(trial_config, Workers(), resume, overwrite, (), judge=False)
+            score = scorer.score(trial_config)
+        except Exception as error:  # a user's trainer may raise anything
+            trial.error = str(error) if isinstance(error, Error) else repr(error)
+            logger.warning("Trial %d failed: %s", at, trial.error)
+            failures.append(error)
+            continue
+        trial.value = score.value
+        add_hyperparameters(RunFolder(trial.dir).tensorboard, trial.settings, trial_config.run.steps, {"sweep/policy_value": score.value})
+        finished.append((score, trial, trial_config))
+    if not finished:
+        raise failures[0]
+
+    score, best, best_config = max(finished, key=lambda each: (each[0].cautious_value, each[0].value))
+    clear = all(score.clearly_beats(other) for other, trial, _ in finished if trial is not best)
+    evaluation = write_verdict(RunFolder(best.dir), Experiment(best_config), load_policy(best.dir, allow_code=True))
+    return Sweep(trials, best, clear, evaluation)
+
+
+class _Scorer:
+    """Judges every trial by the base config's discount, so that gamma can be swept like any other setting."""
+
+    def __init__(self, base: Config) -> None:
+        self._base, self._selectors = base, dict[Path, Selector]()
+
+    def score(self, config: Config) -> Score:
+        base, store = self._base, Experiment(config)._store
+        if store.folder not in self._selectors:
+            transitions = Transitions(store, Discounting.of(store, base.gamma, base.time_unit))
+            self._selectors = {store.folder: Selector(transitions, base.data.memory_limit)}
+        selector = self._selectors[store.folder]
+        selector.look(load_policy(str(config.run.dir), allow_code=True)._chooser, config.run.steps)
+        if selector.last is None:
+            raise ConfigError("The validation split has no episodes to choose by. Raise data.split.validation.")
+        return selector.last
