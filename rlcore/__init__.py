@@ -47,7 +47,42 @@ _MODULES = {
     "training.config": ["TrainerConfig"],
     "training.trainer": ["Trainer"],
 }
-__all__ = ["Batch", "CategoricalHead", "Config", "ConfigError", "DataError", "Decision", "DivergenceError", "Embed", "Error", "Evaluation", "Experiment", "Head", "Layout", "Network", "NetworkConfig", "Observer", "Policy", "QNetwork", "QuantileHead", "Run", "State", "Trainer", "TrainerConfig", "ValueScale", "check", "discounted_returns", "evaluate", "evaluate_policy", "export_onnx", "generalized_advantages", "load_policy", "save_policy", "sweep", "train"]
+__all__ = [
+    "Batch",
+    "CategoricalHead",
+    "Config",
+    "ConfigError",
+    "DataError",
+    "Decision",
+    "DivergenceError",
+    "Embed",
+    "Error",
+    "Evaluation",
+    "Experiment",
+    "Head",
+    "Layout",
+    "Network",
+    "NetworkConfig",
+    "Observer",
+    "Policy",
+    "QNetwork",
+    "QuantileHead",
+    "Run",
+    "State",
+    "Trainer",
+    "TrainerConfig",
+    "ValueScale",
+    "check",
+    "discounted_returns",
+    "evaluate",
+    "evaluate_policy",
+    "export_onnx",
+    "generalized_advantages",
+    "load_policy",
+    "save_policy",
+    "sweep",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

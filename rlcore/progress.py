@@ -18,7 +18,12 @@ def progress(title: str, total: int, done: int = 0, shown: bool = True) -> Itera
     live = shown and (console.is_terminal or console.is_jupyter)
     columns = [TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()]
     bar = Progress(
-        *columns, TextColumn("{task.fields[note]}"), console=console, transient=True, redirect_stdout=False, refresh_per_second=4
+        *columns,
+        TextColumn("{task.fields[note]}"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
     )
     task, printed = bar.add_task(title, total=total, completed=done, note=""), time.monotonic()
 

@@ -10,7 +10,11 @@ from typing import TYPE_CHECKING
 
 def _built_in() -> ModuleType:
     ours = Path(__file__).resolve().parent.parent / "trainers" / "__init__.py"
-    found = getattr(sys.modules["trainers"], "__spec__", None) if "trainers" in sys.modules else importlib.util.find_spec("trainers")
+    found = (
+        getattr(sys.modules["trainers"], "__spec__", None)
+        if "trainers" in sys.modules
+        else importlib.util.find_spec("trainers")
+    )
     if found and found.origin and Path(found.origin).resolve() == ours:
         return importlib.import_module("trainers")
     spec = importlib.util.spec_from_file_location("_rlcore_trainers", ours)

@@ -1,5 +1,6 @@
 from functools import cached_property
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -41,3 +42,11 @@ class C51Trainer(Trainer):
     @property
     def loss_unit(self) -> float:
         return 1.0  # a cross-entropy has no unit
+
+    @torch.no_grad()
+    def stiffness(self, batch: Batch) -> Tensor:
+        """Moving a distribution's mean by d costs about d^2 / (2 * variance) of cross-entropy."""
+        atoms, probabilities = self.head.distribution(self.network.at(batch.state, batch.action))
+        variance = (probabilities * (atoms - (probabilities * atoms).sum(1, keepdim=True)).square()).sum(1)
+        spacing = (self.head.v_max - self.head.v_min) / (self.head.size - 1)
+        return self.scale.spread**2 / (2 * variance.clamp(min=spacing**2))

@@ -74,7 +74,9 @@ def check(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fal
 
 
 @app.command()
-def train(config: ConfigFile, overrides: Overrides = None, resume: Resume = False, overwrite: Overwrite = False) -> None:
+def train(
+    config: ConfigFile, overrides: Overrides = None, resume: Resume = False, overwrite: Overwrite = False
+) -> None:
     """Train, pick the best checkpoint, evaluate it, and write the run folder."""
     run = rlcore.train(config, overrides or [], resume=resume, overwrite=overwrite)
     if printing.is_first_worker():

@@ -39,7 +39,9 @@ def summary(found: dict[str, Any]) -> str:
         "Propensities": f"{propensities['min']:.3g} to {propensities['max']:.3g}" if propensities else "not logged",
         "Mean return": f"{found['mean_return']:.6g}",
         "Reward not trained on": f"{found['untrained_reward_share']:.1%}",
-        "Actions": f"{found['actions']:,}" if found["action_counts"] else f"up to {found['actions']:,} candidates in a row",
+        "Actions": f"{found['actions']:,}"
+        if found["action_counts"]
+        else f"up to {found['actions']:,} candidates in a row",
     }
     counts = {label: f"{count:,}" for label, count in sorted(found["action_counts"].items(), key=lambda pair: -pair[1])}
     sections = [_aligned(overview, ""), _aligned(counts), "Features", _aligned(found["features"])]

@@ -42,7 +42,9 @@ class Offer:
         return Offer(lengths, self.keys[at], None if self.features is None else self.features[at])
 
     def __add__(self, other: "Offer") -> "Offer":
-        features = None if self.features is None or other.features is None else np.vstack([self.features, other.features])
+        features = (
+            None if self.features is None or other.features is None else np.vstack([self.features, other.features])
+        )
         return Offer(np.append(self.lengths, other.lengths), np.append(self.keys, other.keys), features)
 
     def signatures(self) -> NDArray[np.uint64]:
@@ -62,7 +64,9 @@ def offered_lists(column: pa.Array, name: str) -> tuple[NDArray[np.int64], pa.Ar
         )
     lengths, flat = values.entries(column)
     if lengths.max(initial=0) > limits.CANDIDATES_IN_A_ROW:
-        raise DataError(f"Column {name!r} has {lengths.max():,} actions in a row; the limit is {limits.CANDIDATES_IN_A_ROW:,}.")
+        raise DataError(
+            f"Column {name!r} has {lengths.max():,} actions in a row; the limit is {limits.CANDIDATES_IN_A_ROW:,}."
+        )
     return lengths, flat
 
 
@@ -116,7 +120,9 @@ class LabelledActions(BaseModel):
             fix = "give each row one flag, 0 or 1, for each action."
             report((lengths != len(order)) & (lengths > 0), name, f"a mask whose length is not {len(order)}", fix)
             flags = values.as_flags(flat)
-            _report_entries(report, lengths, np.isnan(flags) & ~values.is_null(flat), name, "a flag that is not 0 or 1", fix)
+            _report_entries(
+                report, lengths, np.isnan(flags) & ~values.is_null(flat), name, "a flag that is not 0 or 1", fix
+            )
             found = np.where(flags == 1, order[values.positions(lengths) % len(order)], ABSENT)
         else:
             found = self._indices(lengths, flat, name, report)

@@ -53,5 +53,7 @@ def open_arrays(folder: Path) -> dict[str, np.ndarray]:
         path, shape, dtype = folder / f"{name}.bin", tuple(layout["shape"]), np.dtype(layout["dtype"])
         if os.path.getsize(path) != np.prod(shape) * dtype.itemsize:
             raise ValueError(f"{path} has the wrong size")
-        arrays[name] = np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
+        arrays[name] = (
+            np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
+        )
     return arrays

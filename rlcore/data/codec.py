@@ -59,7 +59,9 @@ class ActionSurvey:
         for name in filter(None, (config.allowed_actions, config.next_allowed_actions)):
             lengths, flat = offered_lists(rows[name], name)
             if values.is_nested(flat.type):
-                raise DataError(f"Column {name!r} lists actions of type {flat.type}, but {config.action!r} holds labels.")
+                raise DataError(
+                    f"Column {name!r} lists actions of type {flat.type}, but {config.action!r} holds labels."
+                )
             self._gather(self.offered, flat, name)
             self._lengths |= set(np.unique(lengths[lengths > 0]).tolist())
             self._booleans |= pa.types.is_boolean(flat.type)
@@ -190,7 +192,9 @@ def read_catalogue(
     problems = Problems(logs.file_names)
     report = problems.reporter(rows)
     report(values.is_null(keys), config.key, "a null key", "give every item an id.")
-    report(pc.index_in(keys, keys).to_numpy() != np.arange(len(keys)), config.key, "a repeated key", "list each item once.")
+    report(
+        pc.index_in(keys, keys).to_numpy() != np.arange(len(keys)), config.key, "a repeated key", "list each item once."
+    )
     problems.raise_if_any()
     labels = _in_order(set(keys.to_pylist()))
     rows = rows.take(pc.index_in(pa.array(labels), keys))

@@ -88,9 +88,7 @@ class DataConfig(Settings):
     memory_limit: ByteSize = Field(2**30, ge=2**26)
     cache_dir: Annotated[str, BeforeValidator(os.fspath)] | None = None
 
-    @field_validator(
-        "episode", "order", "categorical", "metrics", "next_features", "group", "features", mode="before"
-    )
+    @field_validator("episode", "order", "categorical", "metrics", "next_features", "group", "features", mode="before")
     @classmethod
     def _null_is_empty(cls, value: Any) -> Any:
         return [] if value is None else value

@@ -23,7 +23,9 @@ class Discounting:
         if source is None:
             raise ConfigError("time_unit needs data.order or data.time_gap, to know the time between decisions.")
         if any(np.isnan(gaps[part]).any() for part in chunks(len(gaps))):
-            raise ConfigError("time_unit needs data.time_gap here: some logged next states have no row to give their time.")
+            raise ConfigError(
+                "time_unit needs data.time_gap here: some logged next states have no row to give their time."
+            )
         return cls(gamma, check_duration("time_unit", time_unit, store.description.gaps_are_times, source))
 
     def steps(self, gaps: Any) -> Any:

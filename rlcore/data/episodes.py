@@ -37,7 +37,9 @@ def order_is_time(rows: SortedRows, config: DataConfig) -> bool:
     if not config.order:
         return False
     column = rows.slice(0, 1000, config.order[:1])[config.order[0]]
-    return pa.types.is_timestamp(column.type) or (pa.types.is_string(column.type) and bool(values.is_time_text(column).any()))
+    return pa.types.is_timestamp(column.type) or (
+        pa.types.is_string(column.type) and bool(values.is_time_text(column).any())
+    )
 
 
 def check_duration(key: str, duration: str | float, is_time: bool, column: str) -> float:
@@ -65,7 +67,9 @@ class EpisodeCutter:
         self._silent_before = self._test_from = None
         if config.inactive_after:
             silence = check_duration("data.inactive_after", config.inactive_after, is_time, "data.order")
-            windows = (self.rows.slice(*window, [TIME, TIME_FRACTION]) for window in self.rows.windows(config.memory_limit))
+            windows = (
+                self.rows.slice(*window, [TIME, TIME_FRACTION]) for window in self.rows.windows(config.memory_limit)
+            )
             self._silent_before = max(np.nanmax(_times(rows), initial=-np.inf) for rows in windows) - silence
         if config.split.test_from:
             moment = pa.array([config.split.test_from])
@@ -199,7 +203,9 @@ def _flag(rows: pa.RecordBatch, name: str | None, report: Report) -> Marks:
     if name is None:
         return np.zeros(len(rows), bool)
     flag = values.as_flags(rows[name])
-    report(np.isnan(flag), name, "a flag that is neither true nor false", "use true and false, or 1 and 0, with no nulls.")
+    report(
+        np.isnan(flag), name, "a flag that is neither true nor false", "use true and false, or 1 and 0, with no nulls."
+    )
     return flag == 1
 
 

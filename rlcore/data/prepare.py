@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import logging
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,8 +29,6 @@ from rlcore.data.store import Description, Store
 from rlcore.data.writing import StoreWriter
 from rlcore.errors import ConfigError, DataError, Error
 from rlcore.progress import progress
-
-logger = logging.getLogger(__name__)
 
 # Part of every fingerprint. Raise it when the same logs would give another store.
 _STORE_VERSION = 1
@@ -103,15 +100,21 @@ def _build(config: DataConfig, logs: Logs, codec: Codec | None, keep_rows: bool,
         attempt.rows.path.unlink()
 
 
-def _read(config: DataConfig, logs: Logs, roles: Roles, codec: Codec | None, everything: bool) -> Iterator[pa.RecordBatch]:
+def _read(
+    config: DataConfig, logs: Logs, roles: Roles, codec: Codec | None, everything: bool
+) -> Iterator[pa.RecordBatch]:
     extra = reagent.EXTRA_COLUMNS if config.format == "reagent" else []
     columns = roles.columns + [name for name in extra if name in logs.names]
     if everything:
-        columns += [name for name in logs.names if name not in {*columns, *roles.hidden} and _readable(logs, name)]
+        others = [name for name in logs.names if name not in {*columns, *roles.hidden}]
+        unreadable = logs.unreadable(others)
+        columns += [name for name in others if name not in unreadable]
     ids = [*config.episode, *config.group]
     labels = [*roles.categorical, *(codec.encoder.text_columns if codec else [])]
     upcoming = [roles.next_features[name] for name in labels if name in roles.next_features]
-    action_columns = filter(None, [config.action, config.next_action, config.allowed_actions, config.next_allowed_actions])
+    action_columns = filter(
+        None, [config.action, config.next_action, config.allowed_actions, config.next_allowed_actions]
+    )
     types = logs.types(columns, [*ids, *labels, *upcoming, *action_columns])
     for name in filter(None, [*ids, *config.order, config.terminal, config.truncated]):
         if values.is_nested(types[name]):
@@ -125,15 +128,6 @@ def _read(config: DataConfig, logs: Logs, roles: Roles, codec: Codec | None, eve
         for rows in logs.batches(types):
             yield with_sort_keys(reagent.apply_presence(rows) if extra else rows, config)
             advance(len(rows))
-
-
-def _readable(logs: Logs, column: str) -> bool:
-    try:
-        logs.types([column], [column])
-    except DataError as error:
-        logger.warning("A column that the config does not use is left out. %s", error)
-        return False
-    return True
 
 
 @dataclass
@@ -174,14 +168,25 @@ class _Attempt:
                     f"No decision fell in the training split ({self.episodes['episode'][-1] + 1:,} episodes in all). "
                     "Hold out less in data.split: validation and test may be 0."
                 )
-            return fit_codec(self.rows, training if len(training) else np.zeros(1, int), self.survey, config, self.roles, self.warnings)
+            return fit_codec(
+                self.rows,
+                training if len(training) else np.zeros(1, int),
+                self.survey,
+                config,
+                self.roles,
+                self.warnings,
+            )
         actions, items = codec.actions, None
         if isinstance(actions, LabelledActions):
-            update: dict[str, Any] = {"flag_order": self.survey.flags and (actions.flag_order or actions.labels) or None}
+            update: dict[str, Any] = {
+                "flag_order": self.survey.flags and (actions.flag_order or actions.labels) or None
+            }
             if actions.encoder:
                 if not config.action_features:
                     raise ConfigError("data.action_features is needed: the policy scores the items of a catalogue.")
-                update["labels"], _, items = read_catalogue(config.action_features, {}, actions.stored_as == "text", actions.encoder)
+                update["labels"], _, items = read_catalogue(
+                    config.action_features, {}, actions.stored_as == "text", actions.encoder
+                )
             actions = LabelledActions(**dict(actions) | update)
         return Codec(encoder=codec.encoder, actions=actions, allowed_column=config.allowed_actions), items
 

@@ -57,7 +57,9 @@ def find_roles(config: DataConfig, logs: Logs) -> Roles:
         elif lacking := logs.files_without(column):
             faults.append(f"{key}: column {column!r} is absent from {listing(lacking)}. Add it, or leave them out.")
 
-    upcoming = [name for name in expand(config.next_features, logs.names, "data.next_features", faults) if name not in named]
+    upcoming = [
+        name for name in expand(config.next_features, logs.names, "data.next_features", faults) if name not in named
+    ]
     hidden |= dict.fromkeys(upcoming, "data.next_features")
     for column in hidden.keys() & config.features:
         faults.append(
@@ -84,7 +86,9 @@ def find_roles(config: DataConfig, logs: Logs) -> Roles:
         roles.warnings.append(f"Not used as features, because they have another role: {listing(skipped)}.")
     for feature in features:
         if lacking := logs.files_without(feature):
-            roles.warnings.append(f"Feature {feature!r} is absent from {listing(lacking, 2)}, and counts as missing there.")
+            roles.warnings.append(
+                f"Feature {feature!r} is absent from {listing(lacking, 2)}, and counts as missing there."
+            )
     return roles
 
 

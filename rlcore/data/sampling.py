@@ -16,7 +16,9 @@ _SHORTEST_EPOCH = 2**14  # tiny logs are repeated, so that a draw does not loop 
 
 
 class Shuffler:
-    def __init__(self, count: int, row_bytes: int, seed: int, read_ahead: Callable[[int, int], None] | None = None) -> None:
+    def __init__(
+        self, count: int, row_bytes: int, seed: int, read_ahead: Callable[[int, int], None] | None = None
+    ) -> None:
         self._count, self._seed, self._read_ahead = count, seed, read_ahead
         self._epoch_length = count * math.ceil(_SHORTEST_EPOCH / count)
         self._window_length = min(self._epoch_length, max(WINDOW_BYTES // max(row_bytes, 64), _SHORTEST_EPOCH))

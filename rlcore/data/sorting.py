@@ -54,7 +54,9 @@ def order_keys(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if name.startswith("__order_")]
 
 
-def sort_rows(batches: Iterator[pa.RecordBatch], size: int, memory_limit: int, folder: Path) -> Iterator[pa.RecordBatch]:
+def sort_rows(
+    batches: Iterator[pa.RecordBatch], size: int, memory_limit: int, folder: Path
+) -> Iterator[pa.RecordBatch]:
     """`batches`, which have sort keys and about `size` bytes, in order. Ties keep their file order."""
     first = next(batches)
     batches = chain([first], batches)

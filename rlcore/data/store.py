@@ -64,6 +64,12 @@ class Store:
         names = ("state", "action", "outcomes", "allowed", "candidates", *(() if self.codec.labels else ("items",)))
         return 1 + sum(self[name].nbytes for name in names if name in self) // len(self)
 
+    def offer_sizes(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """How many actions each of these rows allows."""
+        if "offsets" in self:
+            return self["offsets"][rows + 1] - self["offsets"][rows]
+        return self["allowed"][rows].sum(1) if "allowed" in self else np.full(len(rows), len(self.codec.labels))
+
     def episodes(self, split: str, most_rows: int) -> EpisodeRows:
         """A split's episodes; past `most_rows`, those of a random share of its groups, cut short if need be."""
         starts, wanted = self["episode_start"], flags.SPLITS.index(split)

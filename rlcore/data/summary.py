@@ -29,7 +29,9 @@ def summarise(store: Store, discounting: Discounting) -> dict[str, Any]:
         "action_counts": dict(zip(codec.labels, tally.action_counts.tolist(), strict=True)),
         "features": codec.encoder.describe(),
         "action_features": codec.actions.encoder.describe() if codec.actions.encoder else None,
-        "propensities": {"min": tally.least_propensity, "max": tally.most_propensity} if "propensity" in store else None,
+        "propensities": {"min": tally.least_propensity, "max": tally.most_propensity}
+        if "propensity" in store
+        else None,
         "mean_return": tally.discounted_reward / tally.episodes,
         "untrained_reward_share": tally.untrained_reward / (tally.reward or 1),
         "dropped_episodes": description.dropped_episodes,
@@ -74,7 +76,9 @@ class _Tally:
         if "label" in store:
             self.action_counts += np.bincount(store["label"][part][logged][decision], minlength=len(self.action_counts))
         else:
-            self.most_candidates = max(self.most_candidates, int(np.diff(store["offsets"][part.start : part.stop + 1]).max()))
+            self.most_candidates = max(
+                self.most_candidates, int(np.diff(store["offsets"][part.start : part.stop + 1]).max())
+            )
         if "propensity" in store and decision.any():
             propensity = store["propensity"][part][logged][decision]
             self.least_propensity = min(self.least_propensity, float(propensity.min()))

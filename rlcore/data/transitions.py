@@ -26,7 +26,9 @@ def as_tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)
 
 
-def padded_state(features: Tensor, starts: Tensor, lengths: Tensor, items: Tensor, keys: Tensor | None) -> tuple[State, Tensor]:
+def padded_state(
+    features: Tensor, starts: Tensor, lengths: Tensor, items: Tensor, keys: Tensor | None
+) -> tuple[State, Tensor]:
     """States and masks from ragged candidates: runs of `keys` into `items`, or runs of `items` themselves."""
     places = torch.arange(max(int(lengths.max()), 1), device=lengths.device)
     allowed = places < lengths.clamp(min=1)[:, None]
@@ -47,7 +49,9 @@ class Transitions:
     ) -> None:
         self.store, self.discounting, self.n_step, self.device = store, discounting, n_step, torch.device(device)
         names = [name for name in (*_BY_ROW, "offsets", "candidates", "items") if name in store]
-        self._home = self.device if _fits(sum(store[name].nbytes for name in names), self.device) else torch.device("cpu")
+        self._home = (
+            self.device if _fits(sum(store[name].nbytes for name in names), self.device) else torch.device("cpu")
+        )
         self._arrays = {name: as_tensor(store[name]).to(self._home) for name in names}
         self._boost = _boosts(reward_boost, store.codec.labels).to(self._home) if reward_boost else None
 
@@ -116,10 +120,14 @@ class Transitions:
             )
         return rows
 
-    def batches(self, size: int, seed: int = 0, start: int = 0, split: str = "train", share: slice = slice(None)) -> Iterator[Batch]:
+    def batches(
+        self, size: int, seed: int = 0, start: int = 0, split: str = "train", share: slice = slice(None)
+    ) -> Iterator[Batch]:
         """Shuffled batches without end, from batch number `start`; of each, the rows in `share`."""
         rows = self.rows_of(split)
-        shuffler = Shuffler(len(rows), self.store.row_bytes, seed, lambda low, high: self._read_ahead(rows[low], rows[high]))
+        shuffler = Shuffler(
+            len(rows), self.store.row_bytes, seed, lambda low, high: self._read_ahead(rows[low], rows[high])
+        )
         at_once = max(1, _DRAW_BYTES // (2 * size * self.store.row_bytes))
         if "offsets" in self.store:
             at_once = 1  # padding would otherwise depend on the neighbouring batches
@@ -156,7 +164,11 @@ def compact(state: State) -> State:
 
 def _split(many: Batch, size: int) -> Iterator[Batch]:
     def pieces(value: Tensor | State) -> Any:
-        return value.split(size) if isinstance(value, Tensor) else [State(x, value.items) for x in value.features.split(size)]
+        return (
+            value.split(size)
+            if isinstance(value, Tensor)
+            else [State(x, value.items) for x in value.features.split(size)]
+        )
 
     return map(Batch, *(pieces(getattr(many, name)) for name in Batch.__slots__))
 

@@ -131,7 +131,9 @@ def _parse_times(text: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.float64]
     day = pc.strptime(field("day"), "%Y-%m-%d", "s", error_is_null=True)
     hour, minute = (digits(pc.utf8_slice_codeunits(field("minute"), start, start + 2)) for start in (0, 3))
     second = digits(field("second"))
-    zone = (digits(field("hours")) * 60 + digits(field("minutes"))) * np.where(truths(pc.equal(field("sign"), "-")), -1, 1)
+    zone = (digits(field("hours")) * 60 + digits(field("minutes"))) * np.where(
+        truths(pc.equal(field("sign"), "-")), -1, 1
+    )
     seconds = day.cast(pa.int64()).fill_null(0).to_numpy() + (hour * 60 + minute - zone) * 60 + second
     # strptime rolls 30 February over into March.
     real_day = truths(pc.equal(pc.day(day), digits(pc.utf8_slice_codeunits(field("day"), 8))))

@@ -60,7 +60,9 @@ class StoreWriter:
         row_bytes = 8 * self.codec.encoder.layout.width + (0 if self.codec.parametric else len(self.codec.labels))
         if self.config.allowed_actions:
             trial = self.rows.slice(0, 1000, [self.config.allowed_actions])
-            width = self.codec.actions.encoder.layout.width if not self.codec.labels and self.codec.actions.encoder else 0
+            width = (
+                self.codec.actions.encoder.layout.width if not self.codec.labels and self.codec.actions.encoder else 0
+            )
             row_bytes += int(values.entries(trial[self.config.allowed_actions])[0].mean() * (16 + 4 * width))
             if self.codec.parametric:
                 out.append(offsets=np.zeros(1, np.int64))
@@ -116,13 +118,20 @@ class StoreWriter:
         def read(name: str, role: str) -> NDArray[np.float64]:
             numbers = _numbers(rows, name).astype(np.float64)
             unusable = ~(np.abs(numbers) <= FLOAT32_MAX)
-            report(unusable, name, f"a {role} that is NaN, missing or infinite", "use a finite number: 0 where nothing happened.")
+            report(
+                unusable,
+                name,
+                f"a {role} that is NaN, missing or infinite",
+                "use a finite number: 0 where nothing happened.",
+            )
             return np.where(unusable, 0, numbers)
 
         reward = sum(weight * read(name, "reward") for name, weight in self.config.reward_weights.items())
         return np.column_stack([reward, *(read(name, "metric") for name in self.config.metrics)]).astype(np.float32)
 
-    def _gaps(self, rows: pa.RecordBatch, source: NDArray[np.int64], marks: NDArray[np.uint8], report: Report) -> Matrix:
+    def _gaps(
+        self, rows: pa.RecordBatch, source: NDArray[np.int64], marks: NDArray[np.uint8], report: Report
+    ) -> Matrix:
         if not self.config.time_gap:
             return np.where(flags.has(marks, flags.LAST), np.nan, self.episodes["gap"][source])
         gap = _numbers(rows, self.config.time_gap).astype(np.float32)

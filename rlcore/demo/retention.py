@@ -23,7 +23,14 @@ def retention_world() -> World:
     price, price_minded = _PRICES[plan], channel == _CHANNELS.index("coupon_site")
     allowed = ~((discount > 0) & (months < 2) | (tutorial > 0) & (usage == _SHAPE[2] - 1))
 
-    risk = -1.2 - 0.25 * usage + 1.3 * complaint + 0.9 * price_minded - 0.01 * months - discount * (0.3 + 1.5 * price_minded)
+    risk = (
+        -1.2
+        - 0.25 * usage
+        + 1.3 * complaint
+        + 0.9 * price_minded
+        - 0.01 * months
+        - discount * (0.3 + 1.5 * price_minded)
+    )
     leaves = 1 / (1 + np.exp(-risk))
     rises = 0.08 + tutorial * np.where(months < 12, 0.7, 0.25)
     falls = (0.2 + 0.2 * complaint) * (1 - rises)
@@ -33,7 +40,9 @@ def retention_world() -> World:
     chances, following = [leaves], [np.full_like(plan, -1)]
     for (change, moves), after in itertools.product(((1, rises), (-1, falls), (0, 1 - rises - falls)), (0, 1)):
         chances.append((1 - leaves) * moves * (complains if after else 1 - complains))
-        following.append(np.ravel_multi_index((plan, channel, usage + change, months + 1, 0 * plan + after), _SHAPE, "clip"))
+        following.append(
+            np.ravel_multi_index((plan, channel, usage + change, months + 1, 0 * plan + after), _SHAPE, "clip")
+        )
     probability = np.stack(chances, 2)
 
     # The old rule: mostly nothing, discounts for whoever complains, and some exploration.

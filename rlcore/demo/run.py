@@ -16,7 +16,14 @@ from rlcore.run.training import Run, train
 
 logger = logging.getLogger(__name__)
 _CUSTOMERS = 20_000
-_COLUMNS = {"episode": "customer", "step": "month", "allowed": "eligible", "action": "offer", "reward": "revenue", "terminal": "churned"}
+_COLUMNS = {
+    "episode": "customer",
+    "step": "month",
+    "allowed": "eligible",
+    "action": "offer",
+    "reward": "revenue",
+    "terminal": "churned",
+}
 _FIRST_LINE = "# Written by rlcore demo: retention offers for a subscription.\n"
 _CONFIG = f"""\
 {_FIRST_LINE}data:
@@ -55,7 +62,9 @@ def run_demo(folder: Path, overrides: Sequence[str]) -> Outcome:
     logs = world.logs(_CUSTOMERS, seed=0).rename_columns(_COLUMNS)
     with atomic.replacing(folder / "logs.parquet") as partial:
         pq.write_table(logs, partial)
-    logger.info("Wrote %s decisions about %s customers, and their config, to %s.", f"{len(logs):,}", f"{_CUSTOMERS:,}", folder)
+    logger.info(
+        "Wrote %s decisions about %s customers, and their config, to %s.", f"{len(logs):,}", f"{_CUSTOMERS:,}", folder
+    )
     config = Config.load(config_file, overrides)
     run, world = train(config, resume=True), replace(world, gamma=config.gamma)
     learned = world.table_of(load_policy(run.dir, allow_code=True), _COLUMNS["allowed"])

@@ -45,7 +45,10 @@ class World:
     def q_values(self, policy: Table | None = None, horizon: int | None = None) -> Table:
         """The exact Q-values of `policy`, or of the best policy, by iterating the Bellman equation."""
         count, actions, outcomes = self.probability.shape
-        rows, live = np.repeat(np.arange(count * actions), outcomes), (self.probability * (self.next_state >= 0)).ravel()
+        rows, live = (
+            np.repeat(np.arange(count * actions), outcomes),
+            (self.probability * (self.next_state >= 0)).ravel(),
+        )
         kept = live > 0
         moves = sparse.csr_array((live[kept], (rows[kept], self.next_state.ravel()[kept])), (count * actions, count))
         reward = q = (self.probability * self.reward).sum(2)

@@ -29,7 +29,11 @@ def describe_behaviour(judge: Judge, target: Target, chooser: Chooser, transitio
         "agreement": float(probabilities_of(target, np.arange(len(rows)), items).mean()),
         "actions": actions,
         "drivers": _drivers(chooser, transitions, rows),
-        "weights": {"zero": float(np.isinf(log_weights).mean()), "counts": counts.tolist(), "log10_edges": edges.tolist()},
+        "weights": {
+            "zero": float(np.isinf(log_weights).mean()),
+            "counts": counts.tolist(),
+            "log10_edges": edges.tolist(),
+        },
     }
 
 
@@ -51,4 +55,7 @@ def _drivers(chooser: Chooser, transitions: Transitions, rows: np.ndarray) -> li
         features[:, at] = features[:, at][order]
         after = chooser(State(features, state.items, state.candidates), allowed).probabilities
         changes[name] = (after - before).abs().sum(1).mean().item() / 2
-    return [{"feature": name, "changed": changes[name]} for name in sorted(changes, key=lambda name: -changes[name])[:_SHOWN]]
+    return [
+        {"feature": name, "changed": changes[name]}
+        for name in sorted(changes, key=lambda name: -changes[name])[:_SHOWN]
+    ]

@@ -46,7 +46,9 @@ class Weights:
     def plain_mean(self, values: Floats) -> Floats:
         """The mean over episodes of sum_t weight * discount * value; not finite past the range of a float."""
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            return self.boot.episode_mean(self.logged.episode_sums(np.exp(self.log + np.log(self.logged.reach)) * values))
+            return self.boot.episode_mean(
+                self.logged.episode_sums(np.exp(self.log + np.log(self.logged.reach)) * values)
+            )
 
     def normalised_means(self, values: Floats) -> Floats:
         """[resamples, steps]: at each step, the weighted mean over all episodes of discount * value."""

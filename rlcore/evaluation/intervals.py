@@ -28,7 +28,9 @@ class Evidence:
             missed = max(seen, 0) * 1.96**2 / (self.size + 1.96**2)
             return float(missed / 2 + np.hypot(critical * error, missed / 2) + self.unsupported * max(possible, 0))
 
-        return margin(value - self.seen[0], value - self.possible[0]), margin(self.seen[1] - value, self.possible[1] - value)
+        return margin(value - self.seen[0], value - self.possible[0]), margin(
+            self.seen[1] - value, self.possible[1] - value
+        )
 
     def interval(self, draws: Floats, baseline: Floats | None = None) -> Estimate | None:
         """Around `draws[0]`, or around its paired difference from `baseline`. None if it is not finite."""

@@ -103,7 +103,9 @@ class Judge:
                 "row. Only single steps are estimated. Log every decision, with data.episode and data.order."
             )
             every = dict.fromkeys(ONE_STEP + WHOLE_EPISODE) | one_step
-            return Evaluation(episodes, reasons=[reason], estimators=every, metrics=dict.fromkeys(metrics, Comparison()))
+            return Evaluation(
+                episodes, reasons=[reason], estimators=every, metrics=dict.fromkeys(metrics, Comparison())
+            )
 
         target = self._within_horizon(target)
         model, ratio = view.model(target), view.ratio(target)
@@ -145,7 +147,9 @@ class Judge:
     ) -> tuple[Comparison, dict[str, Estimate | None], list[str]]:
         """The headline: the smallest intervals that hold both WDR's and fitted Q evaluation's."""
         logged, evidence, baseline = self.sample.episodes, self._evidence(fit, outcome), self.logged_value(outcome)
-        partial = estimators.partial_returns(weights, logged.outcomes[:, outcome], values.q[:, outcome], values.v[:, outcome])
+        partial = estimators.partial_returns(
+            weights, logged.outcomes[:, outcome], values.q[:, outcome], values.v[:, outcome]
+        )
         draws = {"wdr": estimators.wdr(partial), "fqe": self._fitted_q(fit, outcome)}
         found = {name: evidence.interval(each) for name, each in draws.items()}
         lifts = {name: evidence.interval(each, baseline) for name, each in draws.items()}
@@ -154,25 +158,46 @@ class Judge:
         conflicts = disagreement(found["wdr"], found["fqe"])
         policy, lift = _hull(found, source), _hull(lifts, source)
         if unknowable:
-            policy, lift = policy.holding(*evidence.possible), lift.holding(0, *np.subtract(evidence.possible, base.value))
+            policy, lift = (
+                policy.holding(*evidence.possible),
+                lift.holding(0, *np.subtract(evidence.possible, base.value)),
+            )
         elif conflicts:
             policy, lift = policy.holding(base.value), lift.holding(0)
-        return Comparison(base, policy, lift), found | {"magic": evidence.interval(estimators.magic(partial))}, conflicts
+        return (
+            Comparison(base, policy, lift),
+            found | {"magic": evidence.interval(estimators.magic(partial))},
+            conflicts,
+        )
 
     def _importance_sampling(self, weights: Weights, values: Predictions) -> dict[str, Estimate | None]:
         logged = self.sample.episodes
         reward = logged.outcomes[:, 0]
-        evidence = Evidence(min(weights.effective_sample_size, weights.boot.groups), span(logged.returns[logged.first, 0]))
+        evidence = Evidence(
+            min(weights.effective_sample_size, weights.boot.groups), span(logged.returns[logged.first, 0])
+        )
         return {
             "pdis": evidence.interval(estimators.pdis(weights, reward)),
-            "wpdis": evidence.interval(estimators.weighted_pdis(weights, reward)) if np.isfinite(weights.log).any() else None,
-            "sequential_dr": evidence.interval(estimators.sequential_dr(weights, reward, values.q[:, 0], values.v[:, 0])),
+            "wpdis": evidence.interval(estimators.weighted_pdis(weights, reward))
+            if np.isfinite(weights.log).any()
+            else None,
+            "sequential_dr": evidence.interval(
+                estimators.sequential_dr(weights, reward, values.q[:, 0], values.v[:, 0])
+            ),
         }
 
     def _one_step(self, target: Target) -> dict[str, Estimate | None]:
         view, model = self._steps, self.rewards(target)
-        boot, ratio, reward, q, v = view.boot, view.ratio(target), view.logged.outcomes[:, 0], model.q[:, 0], model.v[:, 0]
-        evidence = Evidence(min(effective_size(ratio), max(boot.groups, len(ratio) * (boot.groups > 1000))), span(reward))
+        boot, ratio, reward, q, v = (
+            view.boot,
+            view.ratio(target),
+            view.logged.outcomes[:, 0],
+            model.q[:, 0],
+            model.v[:, 0],
+        )
+        evidence = Evidence(
+            min(effective_size(ratio), max(boot.groups, len(ratio) * (boot.groups > 1000))), span(reward)
+        )
         direct, robust = estimators.direct_method(boot, v), estimators.doubly_robust(boot, ratio, reward, q, v)
         return {
             # Refitting the reward model would move it as much as the doubly robust correction moves.
@@ -183,7 +208,9 @@ class Judge:
         }
 
     def _fitted_q(self, fit: FittedQ, outcome: int) -> Floats:
-        return estimators.fitted_q(self._episodes.boot, fit.start_values[:, outcome], fit.weights * fit.errors[:, outcome])
+        return estimators.fitted_q(
+            self._episodes.boot, fit.start_values[:, outcome], fit.weights * fit.errors[:, outcome]
+        )
 
     def _evidence(self, fit: FittedQ, outcome: int) -> Evidence:
         logged = self.sample.episodes
@@ -199,7 +226,9 @@ class Judge:
     def _gaps(self, every: dict[str, Estimate | None], episodes: int) -> list[str]:
         reasons = []
         if absent := [name for name, estimate in every.items() if estimate is None]:
-            reasons.append(f"No estimate from {', '.join(absent)}: the importance weights are all 0, or too large to add up.")
+            reasons.append(
+                f"No estimate from {', '.join(absent)}: the importance weights are all 0, or too large to add up."
+            )
         if episodes < 0.99 * self.sample.available:
             reasons.append(
                 f"A random {episodes:,} of the {self.sample.available:,} episodes were used, to stay within "

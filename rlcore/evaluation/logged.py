@@ -40,7 +40,9 @@ class Logged:
     horizon: int | None
 
     @classmethod
-    def of(cls, rows: Indices, step: Indices, group: Indices, outcomes: Floats, discount: Floats, terminal: Marks) -> Self:
+    def of(
+        cls, rows: Indices, step: Indices, group: Indices, outcomes: Floats, discount: Floats, terminal: Marks
+    ) -> Self:
         """Cut to the longest horizon over which an episode that goes on is more likely than not still logged."""
         last = np.append(step[1:] == 0, True)
         truncated = last & ~terminal

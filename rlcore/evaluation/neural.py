@@ -122,7 +122,9 @@ class NeuralModel:
                 here, rows = states[at].double(), fold.own[at]
                 weighted = here.T * torch.from_numpy(ratio[rows])
                 gram += (weighted @ here).numpy()
-                onward += (weighted @ (states[np.minimum(at + 1, len(states) - 1)] * self._carry[rows]).double()).numpy()
+                onward += (
+                    weighted @ (states[np.minimum(at + 1, len(states) - 1)] * self._carry[rows]).double()
+                ).numpy()
             starts = torch.from_numpy(logged.step[fold.own] == 0).float() @ states
             direction = _bellman_inverse(gram, onward).T @ starts.double().numpy()
             weights[fold.own] = ratio[fold.own] * (states @ torch.tensor(direction, dtype=torch.float32)).numpy()

@@ -73,8 +73,13 @@ class Representation(nn.Module):
         self._time_left = _time_left(logged)
         self._items = logged_items(store, logged.rows)
         observed = np.column_stack([logged.outcomes, logged.returns, logged.carry])
-        observed = (observed - observed.mean(0)) / np.where(observed.std(0) > 1e-9 * np.abs(observed).max(0), observed.std(0), np.inf)
-        self._observed, self._carry = torch.tensor(observed, dtype=torch.float32), torch.tensor(logged.carry, dtype=torch.float32)
+        observed = (observed - observed.mean(0)) / np.where(
+            observed.std(0) > 1e-9 * np.abs(observed).max(0), observed.std(0), np.inf
+        )
+        self._observed, self._carry = (
+            torch.tensor(observed, dtype=torch.float32),
+            torch.tensor(logged.carry, dtype=torch.float32),
+        )
         self._episodic = bool(logged.carry.any())
         _fit(self, self._loss, rows, logged.group[rows])
         del self._observed, self._carry
@@ -121,7 +126,9 @@ def imitate(store: Store, logged: Logged, rows: Indices, others: Indices) -> Flo
 
     def surprise(some: Indices) -> Tensor:
         state, allowed = transitions.states(torch.from_numpy(logged.rows[some]))
-        return cql_penalty(network.values(compact(state)), torch.from_numpy(store["action"][logged.rows[some]]).long(), allowed)
+        return cql_penalty(
+            network.values(compact(state)), torch.from_numpy(store["action"][logged.rows[some]]).long(), allowed
+        )
 
     _fit(network, lambda some, _: surprise(some).mean(), rows, logged.group[rows])
     return np.exp(-in_pieces(surprise, others, 1024).double().numpy())

@@ -21,7 +21,9 @@ class Resampling:
         self.logged, self.groups = logged, int(logged.group.max()) + 1
         self._clusters = min(self.groups, _MOST_CLUSTERS)
         self._cluster = logged.group % self._clusters
-        drawn = np.random.default_rng(0).multinomial(self._clusters, np.full(self._clusters, 1 / self._clusters), resamples)
+        drawn = np.random.default_rng(0).multinomial(
+            self._clusters, np.full(self._clusters, 1 / self._clusters), resamples
+        )
         self._counts = np.vstack([np.ones(self._clusters), drawn])
 
     def total(self, values: Floats) -> Floats:
@@ -38,7 +40,9 @@ class Resampling:
     def by_step(self, values: Floats) -> Floats:
         """[resamples, steps], from a value for each row."""
         cell, steps, clusters = self._cells
-        sums = sparse.csr_array((np.bincount(cell, values, len(steps)), (steps, clusters)), (steps.max() + 1, self._clusters))
+        sums = sparse.csr_array(
+            (np.bincount(cell, values, len(steps)), (steps, clusters)), (steps.max() + 1, self._clusters)
+        )
         return (sums @ self._counts.T).T
 
     @cached_property

@@ -62,7 +62,11 @@ class Evaluation:
     def __str__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]
         if self.policy:
-            lines += [f"  logged value  {self.logged}", f"  policy value  {self.policy}", f"  lift          {self.lift}"]
+            lines += [
+                f"  logged value  {self.logged}",
+                f"  policy value  {self.policy}",
+                f"  lift          {self.lift}",
+            ]
             lines += [f"  lift in {name}  {each.lift}" for name, each in self.metrics.items()]
             horizon = f", over their first {self.horizon:,} steps" if self.horizon else ""
             lines.append(

@@ -7,25 +7,13 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sparse
 
-from rlcore.data.hashing import hash_matrix, mix, row_sums
+from rlcore.data.coverage import state_keys
 from rlcore.data.store import Store
-from rlcore.data.values import positions
 from rlcore.evaluation.logged import Floats, Indices, Logged, Marks
 from rlcore.evaluation.models import FittedQ, Predictions, Target, logged_items, probabilities_of
 
 _FOLDS = 5
 _MOST_SINGLETONS = 0.03
-
-
-def _state_keys(store: Store, rows: Indices) -> np.ndarray:
-    keys = hash_matrix(store["state"][rows])
-    if "allowed" in store:
-        return mix(keys) + hash_matrix(np.packbits(store["allowed"][rows], axis=1))
-    if "candidates" in store:
-        lengths = store["offsets"][rows + 1] - store["offsets"][rows]
-        offered = store["candidates"][np.repeat(store["offsets"][rows], lengths) + positions(lengths)]
-        return mix(keys) + row_sums(mix(offered), lengths)
-    return keys
 
 
 @dataclass(frozen=True)
@@ -44,10 +32,12 @@ class _Counts:
 class TabularModel:
     def __init__(self, store: Store, logged: Logged) -> None:
         self.logged, self._layout = logged, store.codec.encoder.layout
-        keys = np.concatenate([_state_keys(store, rows) for rows in np.array_split(logged.rows, 1 + len(logged) // 2**14)])
+        keys = state_keys(store, logged.rows)
         _, self._example, self.state = np.unique(keys, return_index=True, return_inverse=True)
         items = logged_items(store, logged.rows)
-        _, self._pair_row, self.pair = np.unique(self.state * (items.max() + 1) + items, return_index=True, return_inverse=True)
+        _, self._pair_row, self.pair = np.unique(
+            self.state * (items.max() + 1) + items, return_index=True, return_inverse=True
+        )
         self._pair_state, self._pair_item = self.state[self._pair_row], items[self._pair_row]
         self._states, self._pairs = len(self._example), len(self._pair_row)
 
@@ -144,7 +134,9 @@ class TabularModel:
     def _solve(self, counts: _Counts, shares: Floats, rows: Indices, one_step: bool) -> tuple[Floats, Floats]:
         """Value iteration. Sweep k gives the values with k steps to go, which rows that near the horizon take."""
         logged, where = self.logged, (self._pair_state, np.arange(self._pairs))
-        policy, logging = (sparse.csr_array((each, where), (self._states, self._pairs)) for each in (shares, counts.logged_share))
+        policy, logging = (
+            sparse.csr_array((each, where), (self._states, self._pairs)) for each in (shares, counts.logged_share)
+        )
         default = counts.unseen * (counts.mean_reward if one_step else counts.mean_return)
         sweeps = 1 if one_step else self._sweeps
         to_go = np.minimum(sweeps, logged.horizon - logged.step[rows]) if logged.horizon else np.full(len(rows), sweeps)
@@ -159,7 +151,10 @@ class TabularModel:
             if len(due := order[ends[sweep - 1] : None if settled else ends[sweep]]):
                 pair, state = self.pair[rows[due]], self.state[rows[due]]
                 fallback = (logging @ pair_values + default)[state]
-                q[due], v[due] = np.where(counts.visits[pair, None] > 0, pair_values[pair], fallback), state_values[state]
+                q[due], v[due] = (
+                    np.where(counts.visits[pair, None] > 0, pair_values[pair], fallback),
+                    state_values[state],
+                )
             if settled:
                 break
         return q, v

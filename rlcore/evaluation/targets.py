@@ -36,7 +36,7 @@ def most_actions(store: Store, rows: Indices) -> int:
     """The most that one of these rows offers."""
     if "offsets" not in store:
         return len(store.codec.labels)
-    return int((store["offsets"][rows + 1] - store["offsets"][rows]).max(initial=1))
+    return int(store.offer_sizes(rows).max(initial=1))
 
 
 def network_target(chooser: Chooser, transitions: Transitions, rows: Indices) -> Target:
@@ -56,7 +56,10 @@ def network_target(chooser: Chooser, transitions: Transitions, rows: Indices) ->
 def rule_target(rule: Rule, store: Store, rows: Indices) -> Target:
     """The rule sees the logged rows without the action and all that followed it."""
     logs, hidden = SortedRows(store.folder / store_files.ROWS), {*store.description.hidden_columns, FILE, ROW}
-    shown = logs.take(store["source"][rows], [name for name in logs.table.column_names if name not in hidden and not is_sort_key(name)])
+    shown = logs.take(
+        store["source"][rows],
+        [name for name in logs.table.column_names if name not in hidden and not is_sort_key(name)],
+    )
     lengths, actions, shares = _read_answer(as_table(rule(shown)), len(rows))
     owner = values.owners(lengths)
     if store.codec.labels:
@@ -82,7 +85,9 @@ def _read_answer(answer: pa.Table, rows: int) -> tuple[Indices, pa.Array, Floats
     names = set(answer.column_names)
     if not {"actions", "probabilities"} <= names:
         if "action" not in names:
-            raise DataError(f"The policy must answer with 'action', or 'actions' and 'probabilities', not {sorted(names)}.")
+            raise DataError(
+                f"The policy must answer with 'action', or 'actions' and 'probabilities', not {sorted(names)}."
+            )
         return np.ones(rows, np.int64), conform(values.whole(answer["action"])), np.ones(rows)
     columns = [conform(values.whole(answer[name])) for name in ("actions", "probabilities")]
     if not all(pa.types.is_list(column.type) for column in columns):
@@ -93,7 +98,9 @@ def _read_answer(answer: pa.Table, rows: int) -> tuple[Indices, pa.Array, Floats
     numbers = values.as_numbers(shares).astype(np.float64)
     totals = np.bincount(values.owners(lengths), np.where(numbers >= 0, numbers, np.nan), rows)
     if (wrong := ~(np.abs(totals - 1) < 1e-3)).any():
-        raise DataError(f"The policy's probabilities must be at least 0 and add up to 1; in row {wrong.argmax()} they do not.")
+        raise DataError(
+            f"The policy's probabilities must be at least 0 and add up to 1; in row {wrong.argmax()} they do not."
+        )
     return lengths, actions, numbers / np.repeat(totals, lengths)
 
 
@@ -109,8 +116,7 @@ def _is_allowed(store: Store, rows: Indices, items: Indices) -> np.ndarray:
         return (items != ABSENT) & store["allowed"][rows, items]
     if "candidates" in store:
         distinct, owner = np.unique(rows, return_inverse=True)
-        starts = store["offsets"][distinct]
-        lengths = store["offsets"][distinct + 1] - starts
+        starts, lengths = store["offsets"][distinct], store.offer_sizes(distinct)
         keys = store["candidates"][np.repeat(starts, lengths) + values.positions(lengths)].astype(np.int64)
         return _places(Offer(lengths, mix(keys).view(np.int64)), owner, mix(items).view(np.int64)) != ABSENT
     return items != ABSENT

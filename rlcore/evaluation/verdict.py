@@ -42,7 +42,9 @@ class Findings:
                 "logs with trainer.bcq_threshold."
             )
         elif self.effective_episodes < FEWEST_EFFECTIVE_EPISODES or self.groups < FEWEST_GROUPS:
-            factor = max(2 * FEWEST_EFFECTIVE_EPISODES / max(self.effective_episodes, 1), 2 * FEWEST_GROUPS / self.groups)
+            factor = max(
+                2 * FEWEST_EFFECTIVE_EPISODES / max(self.effective_episodes, 1), 2 * FEWEST_GROUPS / self.groups
+            )
             found.append(
                 f"Too few effective episodes: of {self.episodes:,} in {self.groups:,} independent groups, only about "
                 f"{self.effective_episodes:.0f} speak for this policy. At least {_roughly(self.episodes * (factor - 1))} "
@@ -86,7 +88,10 @@ def decide(lift: Estimate, episodes: int) -> tuple[Verdict, str]:
     if abs(lift.value) * 30 <= margin:
         return "inconclusive", f"{reason} It is too near 0 for more episodes to be likely to show a difference."
     factor = 2 * (margin / lift.value) ** 2  # margins shrink with the square root; twice that for a fair chance
-    return "inconclusive", f"{reason} If it really is {lift.value:.3g}, roughly {_roughly(episodes * (factor - 1))} more episodes would show it."
+    return (
+        "inconclusive",
+        f"{reason} If it really is {lift.value:.3g}, roughly {_roughly(episodes * (factor - 1))} more episodes would show it.",
+    )
 
 
 def _roughly(count: float) -> str:

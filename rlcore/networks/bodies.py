@@ -58,7 +58,7 @@ class Embed(nn.Module):
         self.numbers, self.has_few, self.has_many = layout.numbers, bool(few), bool(many)
         self.width = layout.numbers + len(few) + size * len(many)
         if many:
-            table = torch.randn(int(counts.sum()), size) * EMBEDDING_INIT
+            table = torch.randn(int(counts.sum()), size) * 0.1
             table[torch.cat([self.offsets, self.offsets + 1])] = 0  # unseen and missing may never be trained
             self.table = nn.Parameter(table)
 
@@ -72,9 +72,6 @@ class Embed(nn.Module):
             rows = features.index_select(1, self.embedded).long() + self.offsets
             parts.append(self.table.index_select(0, rows.flatten()).view(features.shape[0], -1))
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
-
-
-EMBEDDING_INIT = 0.1
 
 
 class MLPConfig(NetworkConfig):

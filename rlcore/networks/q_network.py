@@ -37,7 +37,7 @@ class QNetwork(nn.Module):
             self.readout = ActionReadout(self._hidden_width(), blueprint.actions, *options)
         self._is_linear = type(head).output is Head.output and type(head).value is Head.value
         # Set by a trainer. `memory` lasts for one batch, so that hooks may ask twice at no cost.
-        self.memory: dict[tuple[int, bool], tuple[Tensor, Tensor]] | None = None
+        self.memory: dict[int, tuple[Tensor, Tensor]] | None = None
         self.low_precision = False
 
     def _hidden_width(self) -> int:
@@ -45,21 +45,24 @@ class QNetwork(nn.Module):
             hidden = self.body.eval()(torch.zeros(2, self.blueprint.layout.width))
         self.body.train()
         if hidden.dim() != 2 or len(hidden) != 2:
-            raise ConfigError(f"{type(self.body).__name__}.forward must return [rows, width]; for 2 rows it gave {list(hidden.shape)}.")
+            raise ConfigError(
+                f"{type(self.body).__name__}.forward must return [rows, width]; for 2 rows it gave {list(hidden.shape)}."
+            )
         return hidden.shape[1]
 
     def hidden(self, state: State) -> Tensor:
         """The body's output, [B, H]."""
         features, memory = state.features, self.memory
-        if memory is not None and (key := (id(features), torch.is_grad_enabled())) in memory:
-            return memory[key][1]
+        known = memory and memory.get(id(features))
+        if known and (known[1].requires_grad or not torch.is_grad_enabled()):
+            return known[1]
         if self.low_precision:
             with torch.autocast(features.device.type, torch.bfloat16):
                 hidden = self.body(features).float()  # the last layer, and so every target, stays float32
         else:
             hidden = self.body(features)
         if memory is not None:
-            memory[key] = features, hidden  # holding the features keeps their id from being reused
+            memory[id(features)] = features, hidden  # holding the features keeps their id from being reused
         return hidden
 
     def values(self, state: State) -> Tensor:

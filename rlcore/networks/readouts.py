@@ -36,7 +36,9 @@ class ActionReadout(nn.Module):
     def every(self, hidden: Tensor, state: State) -> Tensor:
         """[B, A, size]"""
         weight, bias = self._layer()
-        return dense(hidden, weight.flatten(0, 1), None if bias is None else bias.flatten()).view(-1, self.actions, self.size)
+        return dense(hidden, weight.flatten(0, 1), None if bias is None else bias.flatten()).view(
+            -1, self.actions, self.size
+        )
 
     def mean(self, hidden: Tensor, state: State) -> Tensor:
         """[B, A]: the mean of each action's outputs, through a layer averaged beforehand."""
@@ -59,7 +61,9 @@ class ActionReadout(nn.Module):
         weight, bias = self._layer()
         order = action.argsort(stable=True)
         groups = hidden.index_select(0, order).split(torch.bincount(action, minlength=self.actions).tolist())
-        outputs = torch.cat([F.linear(rows, own) for rows, own in zip(groups, weight.unbind(), strict=True) if len(rows)])
+        outputs = torch.cat(
+            [F.linear(rows, own) for rows, own in zip(groups, weight.unbind(), strict=True) if len(rows)]
+        )
         outputs = outputs.index_select(0, order.argsort())
         return outputs if bias is None else outputs + bias.index_select(0, action)
 
@@ -85,7 +89,7 @@ class CandidateReadout(nn.Module):
         return dense(self.embed(items), self.item.weight, self.item.bias, relu=True)
 
     def _queries(self, hidden: Tensor) -> Tensor:
-        return dense(hidden, self.query.weight, self.query.bias).view(-1, self.size, _ITEM_WIDTH) * _ITEM_WIDTH**-0.5
+        return dense(hidden, self.query.weight, self.query.bias).view(-1, self.size, _ITEM_WIDTH)
 
     def _with_state_value(self, hidden: Tensor, scores: Tensor) -> Tensor:
         # The advantages are not centred: an item's value must not depend on what else is on offer.

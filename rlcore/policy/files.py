@@ -58,7 +58,9 @@ def _write_csv(batches: Iterator[pa.RecordBatch], path: Path) -> None:
     with path.open("wb") as file:
         for at, batch in enumerate(batches):
             cells = [_json(column) if values.is_nested(column.type) else column for column in batch.columns]
-            pyarrow.csv.write_csv(pa.record_batch(cells, batch.schema.names), file, pyarrow.csv.WriteOptions(include_header=at == 0))
+            pyarrow.csv.write_csv(
+                pa.record_batch(cells, batch.schema.names), file, pyarrow.csv.WriteOptions(include_header=at == 0)
+            )
 
 
 def _write_json_lines(batches: Iterator[pa.RecordBatch], path: Path) -> None:
@@ -72,7 +74,9 @@ def _json(column: pa.Array) -> pa.Array:
     """Each value as JSON text."""
     kind, join = column.type, pc.binary_join_element_wise
     if pa.types.is_struct(kind):
-        fields = [join(json.dumps(name), _json(each), ":") for name, each in zip(kind.names, column.flatten(), strict=True)]
+        fields = [
+            join(json.dumps(name), _json(each), ":") for name, each in zip(kind.names, column.flatten(), strict=True)
+        ]
         text = pc.if_else(column.is_valid(), join("{", join(*fields, ","), "}", ""), None)
     elif values.is_nested(kind):
         lengths, flat = values.entries(column)
@@ -84,5 +88,7 @@ def _json(column: pa.Array) -> pa.Array:
         codes = column.cast(pa.string()).dictionary_encode()
         text = pa.array([json.dumps(each) for each in codes.dictionary.to_pylist()], pa.string()).take(codes.indices)
     else:
-        text = (pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(kind) else column).cast(pa.string())
+        text = (pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(kind) else column).cast(
+            pa.string()
+        )
     return text.fill_null("null")

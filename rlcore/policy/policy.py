@@ -88,7 +88,10 @@ class Policy:
         def draw(rows: _Rows) -> dict[str, pa.Array]:
             probabilities = self._chooser(rows.state, rows.allowed).probabilities
             drawn = torch.multinomial(probabilities, 1, generator=generator)
-            return {"action": rows.spell(drawn[:, 0]), "propensity": pa.array(probabilities.gather(1, drawn)[:, 0].numpy())}
+            return {
+                "action": rows.spell(drawn[:, 0]),
+                "propensity": pa.array(probabilities.gather(1, drawn)[:, 0].numpy()),
+            }
 
         return self._answer_all(states, draw)
 
@@ -128,7 +131,11 @@ class Policy:
         mask = np.full((1, len(codec.labels)), codec.allowed_column is None)
         if codec.allowed_column:
             listed = state[codec.allowed_column]
-            if not isinstance(codec.actions, LabelledActions) or codec.actions.flag_order or not isinstance(listed, list):
+            if (
+                not isinstance(codec.actions, LabelledActions)
+                or codec.actions.flag_order
+                or not isinstance(listed, list)
+            ):
                 return None
             places = [None if isinstance(each, bool) else self._places.get(label_text(each)) for each in listed]
             if not places or None in places:
@@ -138,7 +145,11 @@ class Policy:
 
     def _prediction(self, rows: _Rows) -> dict[str, pa.Array]:
         q_values, probabilities, best = self._chooser(rows.state, rows.allowed)
-        lists = {"actions": rows.actions, "q_values": rows.listed(q_values), "probabilities": rows.listed(probabilities)}
+        lists = {
+            "actions": rows.actions,
+            "q_values": rows.listed(q_values),
+            "probabilities": rows.listed(probabilities),
+        }
         return {"action": rows.spell(best), **lists}
 
     def _answer_all(self, states: Any, answer: Answer) -> pa.Table:
@@ -164,7 +175,11 @@ class Policy:
             yield self._no_answers(types, answer, keep)
         for batch in logs.batches(types):
             most = len(self._codec.labels)
-            if self._codec.parametric and self._codec.allowed_column and pa.types.is_list(types[self._codec.allowed_column]):
+            if (
+                self._codec.parametric
+                and self._codec.allowed_column
+                and pa.types.is_list(types[self._codec.allowed_column])
+            ):
                 most = int(values.entries(batch[self._codec.allowed_column])[0].max())
             step = self._chooser.rows_at_once(max(most, 1))
             for start in range(0, len(batch), step):

@@ -68,7 +68,9 @@ def save_policy(policy: Policy, folder: str | os.PathLike[str]) -> None:
             temperature=chooser.temperature,
         )
         (partial / _DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
-        (partial / _WEIGHTS).write_bytes(safetensors.torch.save({name: each.cpu().clone() for name, each in tensors.items()}))
+        (partial / _WEIGHTS).write_bytes(
+            safetensors.torch.save({name: each.cpu().clone() for name, each in tensors.items()})
+        )
 
 
 def _save_part(role: str, cls: type, settings: dict[str, Any], built_in: dict[str, Any], folder: Path) -> _Part:

@@ -38,7 +38,11 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         facts = json.dumps({"step": checkpoint.step, **checkpoint.facts})
-        metadata = {"format_version": str(FORMAT_VERSION), "facts": facts, "sha256": _checksum(checkpoint.tensors, facts)}
+        metadata = {
+            "format_version": str(FORMAT_VERSION),
+            "facts": facts,
+            "sha256": _checksum(checkpoint.tensors, facts),
+        }
         path = self._folder / f"step-{checkpoint.step:010d}.safetensors"
         with replacing(path) as partial:
             partial.write_bytes(safetensors.torch.save(checkpoint.tensors, metadata))
@@ -62,7 +66,9 @@ def _load(path: Path) -> Checkpoint:
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata()
     if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise ConfigError(f"{path} has format version {metadata['format_version']}, newer than this rlcore reads. Upgrade rlcore.")
+        raise ConfigError(
+            f"{path} has format version {metadata['format_version']}, newer than this rlcore reads. Upgrade rlcore."
+        )
     tensors = safetensors.torch.load(path.read_bytes())
     if _checksum(tensors, metadata["facts"]) != metadata["sha256"]:
         raise ValueError("its checksum does not match")

@@ -18,7 +18,12 @@ from rlcore.settings import Duration, Names, Settings
 from rlcore.training.config import TrainerConfig
 from rlcore.training.trainer import Trainer
 
-_TRAINERS = {"dqn": "DQNTrainer", "parametric_dqn": "ParametricDQNTrainer", "c51": "C51Trainer", "qr_dqn": "QRDQNTrainer"}
+_TRAINERS = {
+    "dqn": "DQNTrainer",
+    "parametric_dqn": "ParametricDQNTrainer",
+    "c51": "C51Trainer",
+    "qr_dqn": "QRDQNTrainer",
+}
 _PATH_KEYS = ("data.path", "data.action_features.path", "data.cache_dir", "run.dir", "run.init_from")
 _CLASS_KEYS = ("trainer.type", "network.type", "run.observers")
 
@@ -106,7 +111,11 @@ class Config(Objective):
         values = self.to_dict()
         for key, name in (("data.path", "logs"), ("data.action_features.path", "catalogue")):
             if (source := _get(values, key)) is not None:
-                _set(values, key, list(map(without_credentials, source)) if isinstance(source, list) else keep_table(name, source))
+                _set(
+                    values,
+                    key,
+                    list(map(without_credentials, source)) if isinstance(source, list) else keep_table(name, source),
+                )
         return values
 
 
@@ -119,7 +128,9 @@ def load_objective(path: Path) -> Objective:
 def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key:
-        raise ConfigError(f"{without_credentials(text)!r} is not an override. Write key.path=value, as in run.steps=500.")
+        raise ConfigError(
+            f"{without_credentials(text)!r} is not an override. Write key.path=value, as in run.steps=500."
+        )
     return key, value if key in _PATH_KEYS and value[:1] != "[" and value != "null" else parse_yaml(value, key)
 
 
@@ -135,7 +146,9 @@ def _typed_section(section: str, value: Any, default: str, find: Callable[[Any],
         cls = find(name)
     except ConfigError as error:
         raise ConfigError(f"{section}.type: {error}") from error.__cause__
-    return plugins.config_class(cls).parse(values | {"type": name if isinstance(name, str) else plugins.reference_to(cls)}, section)
+    return plugins.config_class(cls).parse(
+        values | {"type": name if isinstance(name, str) else plugins.reference_to(cls)}, section
+    )
 
 
 def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:

@@ -35,7 +35,9 @@ class Curves:
         for path in old:
             path.unlink()
 
-    def write(self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, tuple[Any, Any]] | None = None) -> None:
+    def write(
+        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, tuple[Any, Any]] | None = None
+    ) -> None:
         """`histograms` gives each tag's values and their weights, which may be None."""
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
         for tag, (values, weights) in (histograms or {}).items():
@@ -50,9 +52,13 @@ def add_hyperparameters(folder: Path, settings: Mapping[str, Any], step: int, sc
 
     path = max(folder.glob(_PATTERN))
     if not any(value.tag in scalars for _, event in _records(path) for value in event.summary.value):
-        plain = {key: each if isinstance(each, bool | int | float | str) else str(each) for key, each in settings.items()}
+        plain = {
+            key: each if isinstance(each, bool | int | float | str) else str(each) for key, each in settings.items()
+        }
         _append(path, step, hparams_pb(plain, trial_id=folder.parent.name))
-        _append(path, step, Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]))
+        _append(
+            path, step, Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
+        )
 
 
 def read_scalars(folder: Path) -> dict[str, list[tuple[int, float]]]:

@@ -78,7 +78,9 @@ def write_verdict(folder: RunFolder, experiment: Experiment, policy: Policy) -> 
 
 def _judge_network(policy: Policy, store: Store, objective: Objective, split: str) -> tuple[Evaluation, dict[str, Any]]:
     transitions = Transitions(store, Discounting.of(store, objective.gamma, objective.time_unit))
-    evaluation, judged = _judge(store, objective, split, lambda rows: network_target(policy._chooser, transitions, rows))
+    evaluation, judged = _judge(
+        store, objective, split, lambda rows: network_target(policy._chooser, transitions, rows)
+    )
     details = {"data": summarise(store, transitions.discounting)}
     return evaluation, details | (describe_behaviour(*judged, policy._chooser, transitions) if judged else {})
 

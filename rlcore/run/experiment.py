@@ -10,6 +10,7 @@ import torch
 
 from rlcore.batch import Batch
 from rlcore.data.config import DataConfig, Encoding
+from rlcore.data.coverage import untried_share
 from rlcore.data.discounting import Discounting
 from rlcore.data.prepare import prepare
 from rlcore.data.store import Store
@@ -44,7 +45,9 @@ class Experiment:
         self._store = prepare(self._data_config(), self._earlier._codec if self._earlier else None)
         self._check_actions(self._store)
         discounting = Discounting.of(self._store, config.gamma, config.time_unit)
-        self._transitions = Transitions(self._store, discounting, config.n_step, config.trainer.reward_boost, self._device)
+        self._transitions = Transitions(
+            self._store, discounting, config.n_step, config.trainer.reward_boost, self._device
+        )
         if config.trainer.target == "sarsa":
             self._transitions.require_next_actions()
         if config.data.time_gap and not config.time_unit:
@@ -53,9 +56,16 @@ class Experiment:
     def _data_config(self) -> DataConfig:
         data = self.config.data
         if data.action_features and not self._trainer_class.parametric:
-            self._warnings.append(f"data.action_features is not used by {self.config.trainer.type}, only by parametric_dqn.")
+            self._warnings.append(
+                f"data.action_features is not used by {self.config.trainer.type}, only by parametric_dqn."
+            )
             data = data.model_copy(update={"action_features": None})
-        if issubclass(self._body, Table) and not data.encoding and len(data.features) == 1 and "*" not in data.features[0]:
+        if (
+            issubclass(self._body, Table)
+            and not data.encoding
+            and len(data.features) == 1
+            and "*" not in data.features[0]
+        ):
             # A table has a row for each state, however rare.
             every_state = Encoding(kind="label", min_count=1, max_labels=100_000)
             data = data.model_copy(update={"encoding": {data.features[0]: every_state}})
@@ -69,7 +79,9 @@ class Experiment:
                 "themselves vectors, structs or maps. For plain labels, use dqn."
             )
         if store.codec.parametric and not self._trainer_class.parametric:
-            raise ConfigError(f"The actions are described by features, which {name} cannot use. Set trainer.type to parametric_dqn.")
+            raise ConfigError(
+                f"The actions are described by features, which {name} cannot use. Set trainer.type to parametric_dqn."
+            )
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -97,10 +109,16 @@ class Experiment:
         run = self.config.run
         self._transitions.rows_of("train")
         task = Task(
-            blueprint_for(self._store.codec, self._body, self.config.network),
-            self._earlier._chooser.network.scale if self._earlier else value_scale(self._transitions),
-            run.steps, run.seed, self._device, run.precision == "bf16", run.compile, workers,
-        )  # fmt: skip
+            blueprint=blueprint_for(self._store.codec, self._body, self.config.network),
+            scale=self._earlier._chooser.network.scale if self._earlier else value_scale(self._transitions),
+            steps=run.steps,
+            untried_share=untried_share(self._store) if self.config.trainer.cql_weight is None else 0.0,
+            seed=run.seed,
+            device=self._device,
+            low_precision=run.precision == "bf16",
+            compile=run.compile,
+            workers=workers,
+        )
         trainer = self._trainer_class(self.config.trainer, task)
         if self._earlier:
             _copy_weights(self._earlier._chooser, trainer)
@@ -116,7 +134,9 @@ class Experiment:
         for network in filter(None, (chooser.network, chooser.imitator)):
             network.low_precision = False
         store = self._store
-        return Policy(store.codec, torch.tensor(store["items"]) if store.codec.labels and "items" in store else None, chooser)
+        return Policy(
+            store.codec, torch.tensor(store["items"]) if store.codec.labels and "items" in store else None, chooser
+        )
 
 
 def _copy_weights(earlier: Chooser, trainer: Trainer) -> None:
@@ -124,7 +144,9 @@ def _copy_weights(earlier: Chooser, trainer: Trainer) -> None:
     shapes = [{name: tensor.shape for name, tensor in network.state_dict().items()} for network in (theirs, ours)]
     heads = [(type(network.head).__name__, network.head.model_dump()) for network in (theirs, ours)]
     if shapes[0] != shapes[1] or heads[0] != heads[1]:
-        raise ConfigError("run.init_from: that run has another network or head. Use its trainer type and network settings.")
+        raise ConfigError(
+            "run.init_from: that run has another network or head. Use its trainer type and network settings."
+        )
     for network in (ours, trainer.target_network):
         network.load_state_dict(theirs.state_dict())
     if earlier.imitator and trainer.imitator:

@@ -57,7 +57,9 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError):
             return {}
         if version > FORMAT_VERSION:
-            raise ConfigError(f"{self.path} has format version {version}, newer than this rlcore reads. Upgrade rlcore.")
+            raise ConfigError(
+                f"{self.path} has format version {version}, newer than this rlcore reads. Upgrade rlcore."
+            )
         return status
 
     def set_status(self, **status: Any) -> None:
@@ -73,7 +75,9 @@ class RunFolder:
                     "choose another run.dir."
                 )
         elif taken := [path.name for path in [*self._contents, self._status] if path.exists()]:
-            raise ConfigError(f"run.dir: {self.path} is not a run, and its {taken[0]} would be overwritten. Choose another.")
+            raise ConfigError(
+                f"run.dir: {self.path} is not a run, and its {taken[0]} would be overwritten. Choose another."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -84,7 +88,9 @@ class RunFolder:
                 try:
                     lock.acquire(timeout=0)
                 except Timeout:
-                    raise ConfigError(f"Another run is using {self.path}. Wait for it, or choose another run.dir.") from None
+                    raise ConfigError(
+                        f"Another run is using {self.path}. Wait for it, or choose another run.dir."
+                    ) from None
             yield
         finally:
             lock.release()

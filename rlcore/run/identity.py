@@ -34,7 +34,10 @@ def identity_of(config: Config, store: Store) -> dict[str, Any]:
     digests = store.description.digests
     return {
         "settings": {key: value for key, value in settings.items() if key not in _FREE_TO_CHANGE},
-        "code": {"trainer": _code_digest(trainer_class(config.trainer.type)), "network": _code_digest(network_class(config.network.type))},
+        "code": {
+            "trainer": _code_digest(trainer_class(config.trainer.type)),
+            "network": _code_digest(network_class(config.network.type)),
+        },
         "logs": {part: [digests.get(name) for name in names] for part, names in _PARTS_OF_THE_LOGS.items()}
         | {"labels or scaling": _digest(store.codec.model_dump_json())},
         "rows": len(store),
@@ -48,7 +51,11 @@ def require_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
         for key, value in saved["settings"].items()
         if now["settings"].get(key) != value
     ]
-    changes += [f"the {role}'s code has changed" for role, code in saved["code"].items() if code and now["code"][role] not in (code, None)]
+    changes += [
+        f"the {role}'s code has changed"
+        for role, code in saved["code"].items()
+        if code and now["code"][role] not in (code, None)
+    ]
     if parts := [part for part, digests in saved["logs"].items() if now["logs"][part] != digests]:
         rows = f"; {saved['rows']:,} rows then and {now['rows']:,} now" if saved["rows"] != now["rows"] else ""
         changes.append(f"the data read from the logs has changed ({', '.join(parts)}{rows})")

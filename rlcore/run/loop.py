@@ -46,7 +46,10 @@ class Recorder:
         config, transitions = experiment.config, experiment._transitions
         self._run, self._trainer, self._identity, self._observers = config.run, trainer, identity, observers
         self._rows_in_a_step, self._chooser = experiment._rows_in_a_step, experiment._chooser(trainer)
-        self._checkpoints, self._curves = Checkpoints(folder.checkpoints), Curves(folder.tensorboard, trainer.steps_done)
+        self._checkpoints, self._curves = (
+            Checkpoints(folder.checkpoints),
+            Curves(folder.tensorboard, trainer.steps_done),
+        )
         self.monitor = Monitor(transitions, trainer, self._chooser)
         self.selector = Selector(transitions, config.data.memory_limit) if config.run.evaluate else None
         if resumed and self.selector and resumed.facts["selector"]:
@@ -84,10 +87,17 @@ class Recorder:
     def _training_scalars(self) -> Scalars:
         stretches, self._unlogged = self._unlogged, []
         tags = {tag for metrics, _ in stretches for tag in metrics}
-        series = {tag: np.concatenate([metrics[tag] for metrics, _ in stretches if tag in metrics]) for tag in sorted(tags)}
-        scalars = {tag: float(values[~np.isnan(values)].mean()) for tag, values in series.items() if not np.isnan(values).all()}
+        series = {
+            tag: np.concatenate([metrics[tag] for metrics, _ in stretches if tag in metrics]) for tag in sorted(tags)
+        }
+        scalars = {
+            tag: float(values[~np.isnan(values)].mean()) for tag, values in series.items() if not np.isnan(values).all()
+        }
         rate = len(series["train/loss"]) * self._rows_in_a_step / sum(seconds for _, seconds in stretches)
-        return scalars | {"train/learning_rate": float(series["train/learning_rate"][-1]), "train/rows_per_second": rate}
+        return scalars | {
+            "train/learning_rate": float(series["train/learning_rate"][-1]),
+            "train/rows_per_second": rate,
+        }
 
     def checkpoint(self) -> None:
         weights, facts = self.selector.state() if self.selector else ({}, None)
@@ -99,9 +109,15 @@ class Recorder:
 
 def run_loop(trainer: Trainer, batches: Iterator[Batch], rows: int, run: RunConfig, recorder: Recorder | None) -> None:
     """Train until `run.steps`, or until patience runs out. `rows` is a step's total over all workers."""
-    workers, intervals = trainer.task.workers, (run.log_every, run.checkpoint_every, validation_interval(run), _LONGEST_STRETCH)
+    workers, intervals = (
+        trainer.task.workers,
+        (run.log_every, run.checkpoint_every, validation_interval(run), _LONGEST_STRETCH),
+    )
     done = workers.from_leader(bool(recorder and recorder.out_of_patience))
-    with deferring_signals() as stop, progress("Training", run.steps, trainer.steps_done, shown=workers.leads) as advance:
+    with (
+        deferring_signals() as stop,
+        progress("Training", run.steps, trainer.steps_done, shown=workers.leads) as advance,
+    ):
         while trainer.steps_done < run.steps and not done:
             first, began, steps = trainer.steps_done, time.perf_counter(), []
             end = min(run.steps, *((first // every + 1) * every for every in intervals))
@@ -112,7 +128,9 @@ def run_loop(trainer: Trainer, batches: Iterator[Batch], rows: int, run: RunConf
             metrics = _collect(steps, trainer)
             if recorder:
                 recorder.record(metrics, time.perf_counter() - began)
-            wishes = torch.tensor([bool(stop.signal), bool(recorder and recorder.out_of_patience)], device=trainer.task.device)
+            wishes = torch.tensor(
+                [bool(stop.signal), bool(recorder and recorder.out_of_patience)], device=trainer.task.device
+            )
             stopping, done = workers.sum(wishes.float()).tolist()
             step = trainer.steps_done
             if recorder and (stopping or done or step % run.checkpoint_every == 0 or step == run.steps):
@@ -131,10 +149,14 @@ def _collect(steps: list[dict[str, Tensor]], trainer: Trainer) -> Metrics:
     names = workers.from_leader(list({name: None for step in steps for name in step}))
     absent = torch.full((), torch.nan, device=trainer.task.device)
     table = workers.sum(torch.stack([step.get(name, absent) for name in names for step in steps]))
-    metrics = {f"train/{name}": row for name, row in zip(names, table.cpu().numpy().reshape(len(names), -1), strict=True)}
+    metrics = {
+        f"train/{name}": row for name, row in zip(names, table.cpu().numpy().reshape(len(names), -1), strict=True)
+    }
     if not (finite := np.isfinite(metrics["train/loss"]) & np.isfinite(metrics["train/grad_norm"])).all():
         at = int(finite.argmin())
-        raise DivergenceError(_diverged("gradient" if np.isfinite(metrics["train/loss"][at]) else "loss", first + at + 1))
+        raise DivergenceError(
+            _diverged("gradient" if np.isfinite(metrics["train/loss"][at]) else "loss", first + at + 1)
+        )
     if not trainer.optimizer.weights.isfinite().all():
         raise DivergenceError(_diverged("weights", trainer.steps_done))
     rates = [trainer.config.learning_rate(step, trainer.task.steps) for step in range(first, trainer.steps_done)]

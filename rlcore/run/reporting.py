@@ -18,7 +18,13 @@ def write_report(runs: Sequence[tuple[RunFolder, Evaluation, dict[str, Any]]], o
     paths = [folder.path.resolve() for folder, _, _ in runs]
     shared = os.path.commonpath([path.parent for path in paths])
     entries = [
-        Entry(os.path.relpath(path, shared), evaluation, details, read_scalars(folder.tensorboard), read_yaml(folder.config))
+        Entry(
+            os.path.relpath(path, shared),
+            evaluation,
+            details,
+            read_scalars(folder.tensorboard),
+            read_yaml(folder.config),
+        )
         for path, (folder, evaluation, details) in zip(paths, runs, strict=True)
     ]
     write_text(out, render(entries))

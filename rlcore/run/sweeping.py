@@ -58,12 +58,16 @@ def parse_grid(arguments: Sequence[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def sweep(config: ConfigSource, grid: Mapping[str, Sequence[Any]], *, resume: bool = False, overwrite: bool = False) -> Sweep:
+def sweep(
+    config: ConfigSource, grid: Mapping[str, Sequence[Any]], *, resume: bool = False, overwrite: bool = False
+) -> Sweep:
     """`grid` gives the values to try for each key path. Only the chosen trial is evaluated on the test split."""
     fixed = {key: values[0] for key, values in grid.items() if len(values) == 1}
     varied = {key: values for key, values in grid.items() if key not in fixed}
     # With the keys that apply to every trial, except those that belong to a type that varies.
-    base = Config.load(config, {key: value for key, value in fixed.items() if not key.startswith(("trainer.", "network."))})
+    base = Config.load(
+        config, {key: value for key, value in fixed.items() if not key.startswith(("trainer.", "network."))}
+    )
     for key in varied:
         if key == "run.dir" or (key.partition(".")[0] == "data" and not key.startswith(_COMPARABLE_DATA_KEYS)):
             raise ConfigError(f"{key} cannot vary in a sweep: the trials are compared on the same logs and reward.")
@@ -73,7 +77,10 @@ def sweep(config: ConfigSource, grid: Mapping[str, Sequence[Any]], *, resume: bo
     if not base.data.split.validation:
         raise ConfigError("A sweep chooses on the validation split, so data.split.validation must be above 0.")
 
-    trials = [Trial(Path(str(base.run.dir)) / f"trial-{at:03d}", dict(zip(varied, each, strict=True))) for at, each in enumerate(combinations)]
+    trials = [
+        Trial(Path(str(base.run.dir)) / f"trial-{at:03d}", dict(zip(varied, each, strict=True)))
+        for at, each in enumerate(combinations)
+    ]
     for trial in trials:
         RunFolder(trial.dir).require_usable(resume or overwrite)
     scorer, finished, failures = _Scorer(base), list[tuple[Score, Trial, Config]](), list[Exception]()
@@ -89,7 +96,12 @@ def sweep(config: ConfigSource, grid: Mapping[str, Sequence[Any]], *, resume: bo
             failures.append(error)
             continue
         trial.value = score.value
-        add_hyperparameters(RunFolder(trial.dir).tensorboard, trial.settings, trial_config.run.steps, {"sweep/policy_value": score.value})
+        add_hyperparameters(
+            RunFolder(trial.dir).tensorboard,
+            trial.settings,
+            trial_config.run.steps,
+            {"sweep/policy_value": score.value},
+        )
         finished.append((score, trial, trial_config))
     if not finished:
         raise failures[0]

@@ -49,7 +49,9 @@ def train(
         return run_training(config, workers, resume, overwrite, observers, judge=config.run.evaluate)
 
 
-def run_training(config: Config, workers: Workers, resume: bool, overwrite: bool, observers: Sequence[Observer], judge: bool) -> Run:
+def run_training(
+    config: Config, workers: Workers, resume: bool, overwrite: bool, observers: Sequence[Observer], judge: bool
+) -> Run:
     """Without `judge`, the test split stays untouched."""
     _check(config, workers, resume, overwrite)
     folder = RunFolder(str(config.run.dir))
@@ -82,7 +84,12 @@ def run_training(config: Config, workers: Workers, resume: bool, overwrite: bool
             folder.begin(config, sketch(experiment._store), fresh=checkpoint is None)
             recorder = Recorder(experiment, trainer, folder, identity, observers, checkpoint)
             verb = f"Resuming from step {checkpoint.step:,}" if checkpoint else "Training"
-            logger.info("%s on %s transitions. To watch: tensorboard --logdir %s", verb, f"{len(experiment._store['train']):,}", folder.tensorboard)
+            logger.info(
+                "%s on %s transitions. To watch: tensorboard --logdir %s",
+                verb,
+                f"{len(experiment._store['train']):,}",
+                folder.tensorboard,
+            )
         batches = experiment._batches("train", trainer.steps_done, workers)
         run_loop(trainer, batches, experiment._rows_in_a_step, config.run, recorder)
         return Run(folder.path, _finish(experiment, trainer, recorder, folder, judge) if recorder else None)
@@ -93,10 +100,15 @@ def _check(config: Config, workers: Workers, resume: bool, overwrite: bool) -> N
     if resume and overwrite:
         raise ConfigError("Ask for --resume or --overwrite, not both.")
     if run.batch_size < workers.count:
-        raise ConfigError(f"run.batch_size ({run.batch_size}) is the total over {workers.count} workers, so it cannot be less.")
+        raise ConfigError(
+            f"run.batch_size ({run.batch_size}) is the total over {workers.count} workers, so it cannot be less."
+        )
     if run.patience and not (run.evaluate and config.data.split.validation):
         raise ConfigError("run.patience stops by the estimated value, so it needs run.evaluate and a validation split.")
-    if run.init_from and Path(str(run.dir)) in (Path(run.init_from), Path(run.init_from).parent if Path(run.init_from).name == "policy" else None):
+    if run.init_from and Path(str(run.dir)) in (
+        Path(run.init_from),
+        Path(run.init_from).parent if Path(run.init_from).name == "policy" else None,
+    ):
         raise ConfigError("run.init_from must be another run than run.dir. To train this one further, use --resume.")
 
 
@@ -115,23 +127,34 @@ def _starting_point(folder: RunFolder, config: Config, identity: dict, judge: bo
     status, checkpoint = folder.status(), Checkpoints(folder.checkpoints).newest()
     if checkpoint is None:
         if status.get("finished") and status["steps"] != config.run.steps:
-            raise ConfigError(f"{folder.path} is finished and its checkpoints are gone. Start from it with run.init_from.")
+            raise ConfigError(
+                f"{folder.path} is finished and its checkpoints are gone. Start from it with run.init_from."
+            )
         return None, bool(status.get("finished"))
     require_same(checkpoint.facts["identity"], identity)
     if checkpoint.step > config.run.steps:
-        raise ConfigError(f"run.steps is {config.run.steps:,}, but {folder.path} has already trained for {checkpoint.step:,}.")
+        raise ConfigError(
+            f"run.steps is {config.run.steps:,}, but {folder.path} has already trained for {checkpoint.step:,}."
+        )
     complete = folder.policy.exists() and (folder.evaluation.exists() or not judge)
     return checkpoint, status["finished"] and status["steps"] == config.run.steps and complete
 
 
-def _finish(experiment: Experiment, trainer: Trainer, recorder: Recorder, folder: RunFolder, judge: bool) -> Evaluation | None:
+def _finish(
+    experiment: Experiment, trainer: Trainer, recorder: Recorder, folder: RunFolder, judge: bool
+) -> Evaluation | None:
     run = experiment.config.run
     if trainer.steps_done < run.steps:
-        logger.info("Stopped early at step %s: no better estimate in %s looks.", f"{trainer.steps_done:,}", run.patience)
+        logger.info(
+            "Stopped early at step %s: no better estimate in %s looks.", f"{trainer.steps_done:,}", run.patience
+        )
     recorder.monitor.warn_of_piled_mass()
     policy, shipped = experiment.policy(trainer), None
     if recorder.selector and run.select == "best" and (shipped := recorder.selector.restore_best(policy._chooser)):
-        logger.info("Shipping the weights of step %s, which are clearly better on the validation split than the last.", f"{shipped:,}")
+        logger.info(
+            "Shipping the weights of step %s, which are clearly better on the validation split than the last.",
+            f"{shipped:,}",
+        )
     folder.forget_results()
     save_policy(policy, folder.policy)
     evaluation = write_verdict(folder, experiment, policy) if judge else None

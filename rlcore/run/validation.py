@@ -64,9 +64,17 @@ class Monitor:
             return {}
         logged = np.bincount(self._store["label"][self._rows], minlength=len(labels)) / len(self._rows)
         shares = probabilities.cpu().numpy() / len(self._rows)
-        chosen = shares.sum(0) if self._candidates is None else np.bincount(self._candidates.cpu().flatten(), shares.ravel(), len(labels))
+        chosen = (
+            shares.sum(0)
+            if self._candidates is None
+            else np.bincount(self._candidates.cpu().flatten(), shares.ravel(), len(labels))
+        )
         drawn = np.argsort(-logged, kind="stable")[:_ACTIONS_DRAWN]
-        return {f"actions_{kind}/{labels[at]}": float(share[at]) for kind, share in (("logged", logged), ("chosen", chosen)) for at in drawn}
+        return {
+            f"actions_{kind}/{labels[at]}": float(share[at])
+            for kind, share in (("logged", logged), ("chosen", chosen))
+            for at in drawn
+        }
 
     def warn_of_piled_mass(self) -> None:
         """Mass on an edge atom is right where returns lie there; it is lost where targets lie beyond."""
@@ -91,7 +99,9 @@ class Selector:
 
     def __init__(self, transitions: Transitions, memory_limit: int) -> None:
         self._transitions, store = transitions, transitions.store
-        sample = load_sample(store, "validation", transitions.discounting, min(_JUDGED_ROWS, rows_within(store, memory_limit)))
+        sample = load_sample(
+            store, "validation", transitions.discounting, min(_JUDGED_ROWS, rows_within(store, memory_limit))
+        )
         self._judge = Judge(store, sample) if sample else None
         self.last: Score | None = None
         self.best: Score | None = None
@@ -112,7 +122,10 @@ class Selector:
             "reward_model/policy_reward": float(rewards.v[:, 0].mean()),
         }
         if judge.knows_episodes:
-            scalars |= {"validation/policy_value": self.last.value, "validation/logged_value": float(judge.logged_value()[0])}
+            scalars |= {
+                "validation/policy_value": self.last.value,
+                "validation/logged_value": float(judge.logged_value()[0]),
+            }
         return scalars, {"reward_model/predicted_rewards": (rewards.q[:, 0], None)}
 
     def restore_best(self, chooser: Chooser) -> int | None:
@@ -123,9 +136,19 @@ class Selector:
         return None
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        scores = {name: score and vars(score) | {"draws": score.draws.tolist()} for name, score in (("best", self.best), ("last", self.last))}
+        scores = {
+            name: score and vars(score) | {"draws": score.draws.tolist()}
+            for name, score in (("best", self.best), ("last", self.last))
+        }
         return self._best_weights, scores | {"best_step": self.best_step, "looks_since_best": self.looks_since_best}
 
     def load_state(self, weights: dict[str, Tensor], facts: dict[str, Any]) -> None:
-        self.best, self.last = (facts[name] and Score(**facts[name] | {"draws": np.array(facts[name]["draws"])}) for name in ("best", "last"))
-        self._best_weights, self.best_step, self.looks_since_best = weights, facts["best_step"], facts["looks_since_best"]
+        self.best, self.last = (
+            facts[name] and Score(**facts[name] | {"draws": np.array(facts[name]["draws"])})
+            for name in ("best", "last")
+        )
+        self._best_weights, self.best_step, self.looks_since_best = (
+            weights,
+            facts["best_step"],
+            facts["looks_since_best"],
+        )

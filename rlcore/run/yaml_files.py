@@ -31,11 +31,15 @@ def parse_yaml(text: str, where: str) -> Any:
         _count_values(loaded, [_MOST_VALUES], where)
     except DuplicateKeyError as error:
         line = error.problem_mark.line + 1
-        raise ConfigError(f"{where}, line {line}: {str(error.problem).split(' with value')[0]}. Keep one of them.") from None
+        raise ConfigError(
+            f"{where}, line {line}: {str(error.problem).split(' with value')[0]}. Keep one of them."
+        ) from None
     except (YAMLError, ValueError, TypeError) as error:
         hint = " Indent with spaces, not tabs." if "\\t" in str(error) else ""
         hint += ' Put a name that begins with * in quotes, as in "*_count".' if "alias" in str(error) else ""
-        raise ConfigError(f"{where} is not valid YAML:{hint}\n{str(error).replace('<unicode string>', where)}") from None
+        raise ConfigError(
+            f"{where} is not valid YAML:{hint}\n{str(error).replace('<unicode string>', where)}"
+        ) from None
     except RecursionError:
         raise ConfigError(f"{where} is nested too deeply, or refers to itself.") from None
     return loaded

@@ -18,7 +18,8 @@ from rlcore.training.config import TrainerConfig
 from rlcore.training.optimizer import Optimizer, flatten
 from rlcore.training.workers import Workers
 
-CQL_SOFTNESS = 1.0
+# As a share of the returns' spread. A sharp soft maximum bears only on actions that are close to being chosen.
+_CQL_TEMPERATURE = 0.03
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Task:
     blueprint: Blueprint
     scale: ValueScale = field(default_factory=ValueScale)
     steps: int = 10_000
+    untried_share: float = 0.0  # of the allowed actions in the logged states
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     low_precision: bool = False
@@ -43,7 +45,7 @@ class Trainer:
 
     def __init__(self, config: Any, task: Task) -> None:
         self.config, self.task, self.scale = config, task, task.scale
-        self.steps_done = 0
+        self.steps_done, self._cql_weight = 0, config.cql_weight_for(task.untried_share)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
             self.network = self.new_network(self.build_head())
@@ -88,6 +90,10 @@ class Trainer:
         """The loss of an error as large as the returns' spread. Losses are divided by it before any are added."""
         return self.scale.spread**2
 
+    def stiffness(self, batch: Batch) -> Tensor | float:
+        """How firmly each row's loss holds its Q-value, where a squared error is 1. The CQL penalty is scaled to match."""
+        return 1.0
+
     # What a subclass calls.
 
     def new_network(self, head: Head | None = None) -> QNetwork:
@@ -123,8 +129,8 @@ class Trainer:
         """
         rows, parts = len(batch), min(self.config.accumulate, len(batch))
         metrics: dict[str, Tensor] = {}
-        self._seed_step()
         for part in range(parts):
+            self._seed_step()
             micro = batch if parts == 1 else batch[rows * part // parts : rows * (part + 1) // parts]
             share = len(micro) / (total_rows or rows)
             with self._remembering():
@@ -167,8 +173,14 @@ class Trainer:
 
     def load_state_dict(self, saved: Mapping[str, Tensor]) -> None:
         state = self._state()
-        if different := [name for name in {*state, *saved} if name not in state or name not in saved or state[name].shape != saved[name].shape]:
-            raise ConfigError(f"The saved trainer has other networks than {type(self).__name__}: {min(different)} differs.")
+        if different := [
+            name
+            for name in {*state, *saved}
+            if name not in state or name not in saved or state[name].shape != saved[name].shape
+        ]:
+            raise ConfigError(
+                f"The saved trainer has other networks than {type(self).__name__}: {min(different)} differs."
+            )
         for name, tensor in state.items():
             tensor.copy_(saved[name])
         self.steps_done = int(saved["steps_done"])
@@ -191,10 +203,11 @@ class Trainer:
         loss = losses.mean()
         self.log("loss", loss)
         total = loss / self.loss_unit
-        if self.config.cql_weight:
-            penalty = cql_penalty(self.network.values(batch.state) / (self.scale.spread * CQL_SOFTNESS), batch.action, batch.allowed).mean() * CQL_SOFTNESS
-            self.log("cql_penalty", penalty)
-            total = total + self.config.cql_weight * penalty
+        if self._cql_weight:
+            values = self.network.values(batch.state) / (_CQL_TEMPERATURE * self.scale.spread)
+            penalty = cql_penalty(values, batch.action, batch.allowed) * (_CQL_TEMPERATURE * self.stiffness(batch))
+            self.log("cql_penalty", penalty := penalty.mean())
+            total = total + self._cql_weight * penalty
         if self.imitator is not None:
             # On logits, the same formula is the cross-entropy of the logged action among the allowed ones.
             imitation = cql_penalty(self.imitator.values(batch.state), batch.action, batch.allowed).mean()
@@ -214,8 +227,8 @@ class Trainer:
                 vars(network)["memory"] = None
 
     def _seed_step(self) -> None:
-        """Randomness in hooks and dropout depends on the step alone, so a resumed run draws the same."""
-        seed = hash((self.task.seed, self.steps_done, self.task.workers.rank)) % 2**32
+        """Randomness in hooks depends on the step alone: the same after a resume, and in each micro-batch and worker."""
+        seed = (self.task.seed * 0x9E3779B1 + self.steps_done + 1) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.task.device.type == "cuda":
             torch.cuda.manual_seed(seed)

@@ -63,7 +63,9 @@ def choose_device(name: str) -> torch.device:
             device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.empty(1, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ConfigError(f"run.device: cannot use {name!r} ({str(error).splitlines()[0][:200]}). Use auto or cpu.") from None
+        raise ConfigError(
+            f"run.device: cannot use {name!r} ({str(error).splitlines()[0][:200]}). Use auto or cpu."
+        ) from None
     return device
 
 

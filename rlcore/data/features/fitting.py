@@ -62,12 +62,16 @@ def guess_kind(name: str, sample: pa.Array) -> Literal["number", "boolean", "lab
 def _refuse_spoilt_numbers(name: str, distinct: pa.Array) -> None:
     """Measurements read as labels would train without complaint, and badly."""
     trimmed = pc.utf8_trim_whitespace(distinct)
-    numeric = values.truths(pc.match_substring_regex(trimmed, r"^[-+(]?\p{Sc}? ?-?[\d.,' ]*\d ?[%\p{Sc})-]?$|" + values.NUMBER))
+    numeric = values.truths(
+        pc.match_substring_regex(trimmed, r"^[-+(]?\p{Sc}? ?-?[\d.,' ]*\d ?[%\p{Sc})-]?$|" + values.NUMBER)
+    )
     plain = values.truths(pc.match_substring_regex(trimmed, values.NUMBER))
     measured = values.truths(pc.match_substring_regex(trimmed, r"\d[.,]\d|[%\p{Sc}]"))
     spoilt_counts = 0 < (~plain).sum() <= 3 and not pc.any(pc.match_substring_regex(trimmed, r"^0\d")).as_py()
     dates = values.truths(pc.match_substring_regex(trimmed, r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}"))
-    if len(distinct) > 20 and (dates.mean() > 0.8 or (numeric.mean() > 0.8 and (measured.mean() > 0.5 or spoilt_counts))):
+    if len(distinct) > 20 and (
+        dates.mean() > 0.8 or (numeric.mean() > 0.8 and (measured.mean() > 0.5 or spoilt_counts))
+    ):
         odd = distinct.filter(~plain & ~values.is_time_text(distinct))
         raise DataError(
             f"Column {name!r} looks like numbers or dates, but holds text such as "
@@ -162,7 +166,9 @@ def _fit_scaling(raw: NDArray[np.floating], transform: Transform | None) -> Scal
 def _typical_deviation(x: NDArray[np.float64], median: float) -> float:
     """The median distance from the median, among values that differ from it: a column may be mostly zeros."""
     distances = np.abs(x[x != median] - median)
-    return float(np.partition(distances, (len(distances) - 1) // 2)[(len(distances) - 1) // 2]) if len(distances) else 0.0
+    return (
+        float(np.partition(distances, (len(distances) - 1) // 2)[(len(distances) - 1) // 2]) if len(distances) else 0.0
+    )
 
 
 def _float32(value: float) -> float:

@@ -35,7 +35,9 @@ class Feature(BaseModel):
         return column
 
     def _wrong_shape(self, column: pa.Array, report: Report, expected: str) -> None:
-        report(~values.is_null(column), self.path[0], f"a value of type {column.type}", f"{self.name} must be {expected}.")
+        report(
+            ~values.is_null(column), self.path[0], f"a value of type {column.type}", f"{self.name} must be {expected}."
+        )
 
     def _plain(self, column: pa.Array, report: Report) -> pa.Array:
         if not values.is_nested(column.type):
@@ -118,7 +120,9 @@ class Numbers(Feature):
             if self.kind == "timestamp":
                 raw = np.add(*values.as_times(column))[None]
             else:
-                raw = (values.as_flags if pa.types.is_string(column.type) and self.kind == "boolean" else values.as_numbers)(column)[None]
+                raw = (
+                    values.as_flags if pa.types.is_string(column.type) and self.kind == "boolean" else values.as_numbers
+                )(column)[None]
             if pa.types.is_string(column.type):
                 fix = "correct these values, or list the column in data.categorical if it holds labels."
                 report(np.isnan(raw[0]) & values.has_value(column), self.path[0], f"text that is no {self.kind}", fix)
@@ -163,7 +167,9 @@ class Numbers(Feature):
         if not all(x is None or (isinstance(x, int | float | np.number) and not math.isinf(x)) for x in raw):
             return None
         missing = [x is None or x != x for x in raw]
-        scaled = [0.0 if gone else each.apply_one(float(x)) for x, gone, each in zip(raw, missing, self.scalings, strict=True)]  # type: ignore[arg-type]
+        scaled = [
+            0.0 if gone else each.apply_one(float(x)) for x, gone, each in zip(raw, missing, self.scalings, strict=True)
+        ]  # type: ignore[arg-type]
         return scaled + [float(missing[at]) for at in self.indicators]
 
 

@@ -114,7 +114,9 @@ def _read_header(sample: str, separator: str) -> tuple[tuple[float, int], _Diale
     """How well `separator` explains the sample, and the dialect that it gives."""
     csv.field_size_limit(max(csv.field_size_limit(), len(sample)))
     reader = csv.reader(io.StringIO(sample), delimiter=separator)
-    rows = [(reader.line_num, row) for _, row in zip(range(_SAMPLE_LINES), reader, strict=False) if "".join(row).strip()]
+    rows = [
+        (reader.line_num, row) for _, row in zip(range(_SAMPLE_LINES), reader, strict=False) if "".join(row).strip()
+    ]
     rows = [(line, row) for line, row in rows if not re.fullmatch(r"sep=.", separator.join(row))]
     if not rows:
         return (0, 0), _Dialect(separator, [], 0)

@@ -34,7 +34,9 @@ def parse_lines(data: Any) -> pa.Table:
     table = pyarrow.json.read_json(pa.BufferReader(data), options)
     schema = pa.schema([(field.name, _times_as_text(field.type)) for field in table.schema])
     if schema != table.schema:
-        table = pyarrow.json.read_json(pa.BufferReader(data), options, pyarrow.json.ParseOptions(explicit_schema=schema))
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data), options, pyarrow.json.ParseOptions(explicit_schema=schema)
+        )
     return table
 
 
@@ -119,7 +121,9 @@ class JsonPart(Part):
     def measure(self, columns: list[str]) -> tuple[Types, int, int]:
         types, rows, sizes = self._survey
         if mixed := [name for name in columns if types[name] is None]:
-            raise DataError(f"{self.name}: column {mixed[0]!r} mixes lists, objects and plain values. Give it one shape.")
+            raise DataError(
+                f"{self.name}: column {mixed[0]!r} mixes lists, objects and plain values. Give it one shape."
+            )
         return {name: types[name] for name in columns}, rows, sum(sizes[name] for name in columns)
 
     def read(self, types: Types) -> Iterator[Columns]:
@@ -142,4 +146,6 @@ def _array(cells: list[Any]) -> pa.Array | None:
     if not any(isinstance(cell, str) for cell in cells) and any(isinstance(cell, float) for cell in cells):
         return pa.array([None if cell is None else float(cell) for cell in cells])
     cells = [None if cell != cell else cell for cell in cells]  # pandas writes NaN for missing text
-    return pa.array([cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells], pa.string())
+    return pa.array(
+        [cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells], pa.string()
+    )

@@ -87,6 +87,17 @@ class Logs:
                 found[name].append((part, kind))
         return {name: _common_type(name, each, name in labels) for name, each in found.items()}
 
+    def unreadable(self, columns: list[str]) -> dict[str, str]:
+        """Those of these columns that have no one type, and why."""
+        try:
+            self.types(columns, columns)  # usually all is well, and text files are scanned once
+        except DataError as error:
+            half = len(columns) // 2
+            return (
+                self.unreadable(columns[:half]) | self.unreadable(columns[half:]) if half else {columns[0]: str(error)}
+            )
+        return {}
+
     def batches(self, types: Types) -> Iterator[pa.RecordBatch]:
         """The rows in file order, with the FILE and ROW that each came from."""
         partition_types = {name: self._partition_type(name) for name in set().union(*self._partitions) & set(types)}

@@ -91,7 +91,11 @@ def conform(column: pa.Array, target: pa.DataType | None = None) -> pa.Array:
     if t.is_nested(kind):
         return _conform_nested(column, target)
     column = _plain_scalars(column)
-    return values.as_text(column) if t.is_string(target) else column.cast(target, safe=t.is_timestamp(target) and target.unit == "ns")
+    return (
+        values.as_text(column)
+        if t.is_string(target)
+        else column.cast(target, safe=t.is_timestamp(target) and target.unit == "ns")
+    )
 
 
 def _conform_nested(column: pa.Array, target: pa.DataType) -> pa.Array:

@@ -53,7 +53,9 @@ def _rows(axes: Axes, labels: Sequence[str]) -> float:
 
 
 @_chart
-def intervals(axes: Axes, estimates: Mapping[str, Estimate], reference: float, title: str, focus: Estimate | None = None) -> float:
+def intervals(
+    axes: Axes, estimates: Mapping[str, Estimate], reference: float, title: str, focus: Estimate | None = None
+) -> float:
     """With a `focus`, wild estimates run off the chart rather than flatten the rest."""
     low, high = -np.inf, np.inf
     if focus:
@@ -61,7 +63,12 @@ def intervals(axes: Axes, estimates: Mapping[str, Estimate], reference: float, t
         low, high = min(focus.low, reference) - reach, max(focus.high, reference) + reach
     for at, each in enumerate(estimates.values()):
         axes.plot(np.clip([each.low, each.high], low, high), [at, at], color=_POLICY, linewidth=2)
-        axes.plot(np.clip(each.value, low, high), at, "<" if each.value < low else ">" if each.value > high else "o", color=_POLICY)
+        axes.plot(
+            np.clip(each.value, low, high),
+            at,
+            "<" if each.value < low else ">" if each.value > high else "o",
+            color=_POLICY,
+        )
     axes.axvline(reference, color=_LOGGED, linestyle="--")
     axes.set_xlabel(title)
     return _rows(axes, list(estimates))
@@ -89,7 +96,9 @@ def drivers(axes: Axes, features: Sequence[Mapping[str, Any]]) -> float:
 def weights(axes: Axes, histogram: Mapping[str, Any]) -> None:
     axes.stairs(histogram["counts"], histogram["log10_edges"], fill=True, color=_POLICY)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda power, _: f"{10**power:.3g}" if abs(power) < 4 else f"1e{power:.0f}"))
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda power, _: f"{10**power:.3g}" if abs(power) < 4 else f"1e{power:.0f}")
+    )
     axes.set(xlabel="episode weight (log scale)", ylabel="episodes")
 
 

@@ -42,16 +42,23 @@ class Entry:
         return {title: found[name] for name, title in _ESTIMATORS.items() if (name in WHOLE_EPISODE) == whole_episode}
 
     def curves(self) -> dict[str, dict[str, Any]]:
-        groups = {title: {name: self.scalars[tag] for name, tag in tags.items() if tag in self.scalars} for title, tags in _CURVES.items()}
+        groups = {
+            title: {name: self.scalars[tag] for name, tag in tags.items() if tag in self.scalars}
+            for title, tags in _CURVES.items()
+        }
         return {title: lines for title, lines in groups.items() if lines}
 
 
 def render(entries: Sequence[Entry]) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters["number"] = lambda value: f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
     environment.filters["percent"] = "{:.0%}".format
     environment.filters["known"] = lambda estimates: {name: each for name, each in estimates.items() if each}
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    objectives = {repr((each.config["gamma"], each.config["data"]["path"], each.config["data"]["reward"])) for each in entries}
+    objectives = {
+        repr((each.config["gamma"], each.config["data"]["path"], each.config["data"]["reward"])) for each in entries
+    }
     lifts = {each.name: each.evaluation.lift for each in entries}
     return template.render(entries=entries, charts=charts, lifts=lifts, comparable=len(objectives) == 1)

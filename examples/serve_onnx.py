@@ -1,0 +1,28 @@
+"""Serving without torch or rlcore. Usage: python examples/serve_onnx.py POLICY.onnx '{"feature": value, ...}'
+
+The state may list the eligible actions under "allowed"; a feature that is left out counts as missing.
+"""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int64)": np.int64, "tensor(string)": object}
+
+
+def choose(session: onnxruntime.InferenceSession, state: dict[str, Any]) -> Any:
+    actions = json.loads(session.get_modelmeta().custom_metadata_map["actions"])
+    feed = {"allowed": np.array([[action in state.get("allowed", actions) for action in actions]])}
+    for each in session.get_inputs():
+        if each.name != "allowed":
+            missing = "" if each.type == "tensor(string)" else np.nan
+            feed[each.name] = np.array([state.get(each.name, missing)], TYPES[each.type])
+    (index,) = session.run(["action_index"], feed)[0]
+    return actions[index] if index >= 0 else None
+
+
+if __name__ == "__main__":
+    print(choose(onnxruntime.InferenceSession(sys.argv[1]), json.loads(sys.argv[2])))

@@ -1,0 +1,34 @@
+"""How much of what a policy could do the logs have tried."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore.data.hashing import Hashes, hash_matrix, mix, row_sums
+from rlcore.data.store import Store, chunks
+from rlcore.data.values import positions
+
+_MOST_ROWS = 2**20
+
+
+def state_keys(store: Store, rows: NDArray[np.int64]) -> Hashes:
+    """Equal for rows with the same features and the same allowed labels."""
+
+    def keys(rows: NDArray[np.int64]) -> Hashes:
+        features = hash_matrix(store["state"][rows])
+        if "allowed" in store:
+            return mix(features) + hash_matrix(np.packbits(store["allowed"][rows], axis=1))
+        if "candidates" in store:
+            lengths = store.offer_sizes(rows)
+            offered = store["candidates"][np.repeat(store["offsets"][rows], lengths) + positions(lengths)]
+            return mix(features) + row_sums(mix(offered), lengths)
+        return features
+
+    return np.concatenate([keys(rows[part]) for part in chunks(len(rows), max(1, 2**22 // store.row_bytes))])
+
+
+def untried_share(store: Store) -> float:
+    """Of the allowed actions in the training split's distinct states, the share that was never logged there."""
+    rows = store["train"][: min(_MOST_ROWS, 2**27 // store.row_bytes)]  # episodes lie in the order of their ids' hashes
+    keys = state_keys(store, rows)
+    tried = len(np.unique(mix(keys) + store["action"][rows].astype(np.uint64)))
+    return max(0.0, 1 - tried / float(store.offer_sizes(rows[np.unique(keys, return_index=True)[1]]).sum()))

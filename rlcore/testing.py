@@ -1,0 +1,231 @@
+"""`check_trainer`: the rules that every trainer must keep, for users to run on their own."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from rlcore import plugins
+from rlcore.batch import Batch, Layout, State
+from rlcore.errors import ConfigError, suggestion
+from rlcore.functional import best_action
+from rlcore.networks.bodies import MLP, MLPConfig
+from rlcore.networks.heads import ValueScale
+from rlcore.networks.q_network import Blueprint, QNetwork
+from rlcore.networks.readouts import ActionReadout
+from rlcore.training.trainer import Task, Trainer
+
+__all__ = ["RULES", "check_trainer"]
+
+_ROWS, _FEATURES, _ACTIONS, _STEPS = 12, 2, 4, 500
+_FORBIDDEN = _ACTIONS - 1  # in every state of the made-up batches
+
+
+def check_trainer(cls: type[Trainer], config: Mapping[str, Any] | None = None, *, waive: Collection[str] = ()) -> None:
+    """Raise an AssertionError that names the first of `RULES` that `cls` breaks.
+
+    `config` gives values for the trainer's own fields, and `waive` names rules to skip.
+    """
+    waived = {waive} if isinstance(waive, str) else set(waive)
+    for name in waived - _RULES.keys():
+        raise ConfigError(f"There is no rule {name!r} to waive.{suggestion(name, RULES)}")
+    bench = _Bench(cls, config or {})
+    for name, rule in _RULES.items():
+        if name not in waived:
+            with torch.random.fork_rng(devices=[]):
+                try:
+                    rule(bench)
+                except Exception as error:
+                    found = error if isinstance(error, AssertionError) else repr(error)
+                    raise AssertionError(
+                        f"{cls.__name__} breaks the rule {name!r} ({rule.__doc__}): {found}"
+                    ) from error
+
+
+class _Bench:
+    def __init__(self, cls: type[Trainer], config: Mapping[str, Any]) -> None:
+        self._cls, self._config = cls, config
+        plugins.config_class(cls).parse(config, "trainer")
+        self.items = torch.eye(_ACTIONS) if cls.parametric else None
+
+    def trainer(self, **changes: Any) -> Trainer:
+        config = plugins.config_class(self._cls).parse({"lr": 0.01, "tau": 0.1, **self._config, **changes}, "trainer")
+        actions = Layout(_ACTIONS) if self._cls.parametric else _ACTIONS
+        blueprint = Blueprint(MLP, MLPConfig(hidden=[32]), Layout(_FEATURES), actions)
+        return self._cls(config, Task(blueprint, ValueScale(low=-4, high=4), _STEPS))
+
+    def warmed_up(self) -> Trainer:
+        """A trainer whose networks differ from each other, and from state to state."""
+        trainer = self.trainer()
+        for seed in range(10):
+            trainer.step(self.batch(seed))
+        return trainer
+
+    def batch(self, seed: int) -> Batch:
+        random = torch.Generator().manual_seed(seed)
+        states, actions = (
+            torch.randn(2, _ROWS, _FEATURES, generator=random),
+            torch.randint(_FORBIDDEN, (2, _ROWS), generator=random),
+        )
+        allowed = (torch.arange(_ACTIONS) != _FORBIDDEN).expand(_ROWS, -1)
+        reward, discount = torch.randn(_ROWS, generator=random), torch.full((_ROWS,), 0.9)
+        return Batch(
+            State(states[0], self.items),
+            actions[0],
+            reward,
+            discount,
+            State(states[1], self.items),
+            actions[1],
+            allowed,
+            allowed,
+        )
+
+
+def _losses(trainer: Trainer, batch: Batch) -> Tensor:
+    torch.default_generator.manual_seed(0)
+    with torch.no_grad():
+        target = trainer.compute_target(batch)
+    return trainer.compute_loss(batch, target)
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise AssertionError(otherwise)
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return torch.allclose(a, b, rtol=1e-4, atol=1e-6)
+
+
+def _one_loss_per_row(bench: _Bench) -> None:
+    """compute_loss returns one loss for each row"""
+    losses = _losses(bench.trainer(), bench.batch(0))
+    _require(losses.shape == (_ROWS,), f"for {_ROWS} rows its shape was {list(losses.shape)}, not [{_ROWS}]")
+    _require(losses.isfinite().all(), "a loss was not finite")
+
+
+def _rows_are_independent(bench: _Bench) -> None:
+    """a row's loss does not depend on the other rows"""
+    trainer, batch, other = bench.warmed_up(), bench.batch(0), bench.batch(1)
+    other = replace(other, discount=other.discount / 2)
+    kept = torch.arange(_ROWS) % 2 == 0
+
+    def mixed(ours: Any, theirs: Any) -> Any:
+        if isinstance(ours, State):
+            return replace(ours, features=mixed(ours.features, theirs.features))
+        return torch.where(kept.view(-1, *[1] * (ours.dim() - 1)), ours, theirs)
+
+    changed = Batch(*(mixed(getattr(batch, name), getattr(other, name)) for name in Batch.__slots__))
+    same = _same(_losses(trainer, batch)[kept], _losses(trainer, changed)[kept])
+    _require(same, "changing other rows changed it. Look for [B, 1] broadcast against [B], or a mean over the batch")
+
+
+def _terminal_ignores_next_state(bench: _Bench) -> None:
+    """a terminal row ignores its next state"""
+    trainer, other = bench.warmed_up(), bench.batch(1)
+    batch = replace(bench.batch(0), discount=torch.zeros(_ROWS))
+    changed = replace(batch, next_state=other.next_state, next_action=other.next_action)
+    _require(
+        _same(_losses(trainer, batch), _losses(trainer, changed)), "multiply the next state's value by batch.discount"
+    )
+
+
+def _forbidden_next_actions_ignored(bench: _Bench) -> None:
+    """forbidden next actions have no influence"""
+    trainer, batch = bench.warmed_up(), bench.batch(0)
+    before = _losses(trainer, batch)
+    for change in (30.0, -60.0):
+        for network in trainer.modules.modules():
+            if isinstance(network, QNetwork) and isinstance(network.readout, ActionReadout):
+                network.readout.weight.data[_FORBIDDEN, -1] += change
+        if bench.items is not None:
+            items = bench.items + change * (torch.arange(_ACTIONS) == _FORBIDDEN)[:, None]
+            batch = replace(
+                batch, state=replace(batch.state, items=items), next_state=replace(batch.next_state, items=items)
+            )
+        _require(_same(before, _losses(trainer, batch)), "use self.next_action(batch), or mask by batch.next_allowed")
+
+
+def _no_gradient_to_target(bench: _Bench) -> None:
+    """no gradient reaches the target network"""
+    trainer, batch = bench.warmed_up(), bench.batch(0)
+    with torch.no_grad():
+        target = trainer.compute_target(batch)
+    _require(not getattr(target, "requires_grad", False), "the target carries a gradient")
+    trainer.compute_loss(batch, target).sum().backward()
+    _require(all(each.grad is None for each in trainer.target_network.parameters()), "its parameters have gradients")
+
+
+def _accumulation_equals_large_batch(bench: _Bench) -> None:
+    """accumulation equals one large batch"""
+    moves = []
+    for parts in (1, 3):
+        # Plain unclipped SGD, because Adam would hide a gradient of the wrong size.
+        trainer = bench.trainer(accumulate=parts, optimizer="sgd", max_grad_norm=None, lr=0.05)
+        start = trainer.optimizer.weights.clone()
+        for seed in range(3):
+            trainer.step(bench.batch(seed))
+        moves.append(trainer.optimizer.weights - start)
+    _require(
+        (moves[0] - moves[1]).norm() <= 1e-3 * moves[0].norm(),
+        "the loss depends on the batch's size, or draws at random for each row",
+    )
+
+
+def _survives_checkpoint(bench: _Bench) -> None:
+    """the state survives a checkpoint"""
+    unbroken, resumed = bench.warmed_up(), bench.trainer()
+    resumed.load_state_dict(safetensors.torch.load(safetensors.torch.save(unbroken.state_dict())))
+    for trainer in (unbroken, resumed):
+        for seed in range(3):
+            trainer.step(bench.batch(seed))
+    same = torch.equal(unbroken.optimizer.weights, resumed.optimizer.weights)
+    _require(same, "keep state in a module from build_extras, and count steps by self.steps_done")
+
+
+def _solves_tiny_mdp(bench: _Bench) -> None:
+    """it solves a tiny MDP with a known answer"""
+    # In the first state action 1 pays nothing but leads to the second, where action 2 pays 2; all else ends at once.
+    states, action = torch.eye(_FEATURES), torch.arange(_FORBIDDEN).repeat(2)
+    allowed = (torch.arange(_ACTIONS) != _FORBIDDEN).expand(6, -1)
+    batch = Batch(
+        state=State(states.repeat_interleave(3, 0), bench.items),
+        action=action,
+        reward=torch.tensor([1.0, 0.0, -1.0, 0.0, 0.5, 2.0]),
+        discount=torch.tensor([0.0, 0.8, 0.0, 0.0, 0.0, 0.0]),
+        next_state=State(states[1].expand(6, -1), bench.items),
+        next_action=torch.full((6,), 2),
+        allowed=allowed,
+        next_allowed=allowed,
+    )
+    trainer = bench.trainer()
+    for _ in range(_STEPS):
+        trainer.step(batch)
+    with trainer.evaluating():
+        values = trainer.network.values(State(states, bench.items))
+    best = best_action(values, allowed[:2])
+    found = values.gather(1, best[:, None])[:, 0]
+    right = best.tolist() == [1, 2] and torch.allclose(found, torch.tensor([1.6, 2.0]), atol=0.2)
+    _require(
+        right,
+        f"expected actions [1, 2] worth [1.6, 2.0], but it learned {best.tolist()} worth {[round(each, 2) for each in found.tolist()]}",
+    )
+
+
+_RULES: dict[str, Callable[[_Bench], None]] = {
+    rule.__name__.removeprefix("_"): rule
+    for rule in (
+        _one_loss_per_row,
+        _rows_are_independent,
+        _terminal_ignores_next_state,
+        _forbidden_next_actions_ignored,
+        _no_gradient_to_target,
+        _accumulation_equals_large_batch,
+        _survives_checkpoint,
+        _solves_tiny_mdp,
+    )
+}
+RULES = tuple(_RULES)
