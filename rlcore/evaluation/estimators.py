@@ -35,13 +35,17 @@ def doubly_robust(boot: Resampling, ratio: Floats, reward: Floats, q: Floats, v:
 
 
 class Weights:
-    """Each row's product of ratios since its episode began, kept as a logarithm so that it cannot overflow."""
+    """Each row's product of ratios since its episode began, kept as a logarithm so that it cannot overflow.
 
-    def __init__(self, boot: Resampling, ratio: Floats) -> None:
+    A `cap` truncates the weights (Ionides, 2008).
+    """
+
+    def __init__(self, boot: Resampling, ratio: Floats, cap: float = np.inf) -> None:
         self.boot, self.logged = boot, boot.logged
         step = self.logged.step
         impossible = running_sums((ratio == 0).astype(float), step) > 0
         self.log = np.where(impossible, -np.inf, running_sums(np.log(np.where(ratio > 0, ratio, 1)), step))
+        self.log = np.minimum(self.log, np.log(cap))
 
     def plain_mean(self, values: Floats) -> Floats:
         """The mean over episodes of sum_t weight * discount * value; not finite past the range of a float."""

@@ -124,11 +124,13 @@ class Judge:
         )
         obstacles = findings.obstacles()
         source = "wdr" if findings.whole_episode_size >= _ENOUGH_FOR_WDR else "fqe"
-        compared = [self._compare(at, weights, values, fit, source, bool(obstacles)) for at in range(1 + len(metrics))]
-        headline, whole_episode, conflicts = compared[0]
+        # With few effective episodes, one enormous weight would decide the interval's width.
+        checking = weights if source == "wdr" else Weights(view.boot, ratio, cap=np.sqrt(episodes))
+        compared = [self._compare(at, checking, values, fit, source, bool(obstacles)) for at in range(1 + len(metrics))]
+        headline, conflicts = compared[0]
         assert headline.lift
         verdict, reason = decide(headline.lift, episodes)
-        every = one_step | whole_episode | self._importance_sampling(weights, values)
+        every = one_step | self._model_based(weights, values, fit) | self._importance_sampling(weights, values)
         reasons = (obstacles + conflicts or [reason]) + findings.notes() + self._gaps(every, episodes)
         return Evaluation(
             episodes=episodes,
@@ -144,31 +146,32 @@ class Judge:
 
     def _compare(
         self, outcome: int, weights: Weights, values: Predictions, fit: FittedQ, source: str, unknowable: bool
-    ) -> tuple[Comparison, dict[str, Estimate | None], list[str]]:
+    ) -> tuple[Comparison, list[str]]:
         """The headline: the smallest intervals that hold both WDR's and fitted Q evaluation's."""
         logged, evidence, baseline = self.sample.episodes, self._evidence(fit, outcome), self.logged_value(outcome)
-        partial = estimators.partial_returns(
-            weights, logged.outcomes[:, outcome], values.q[:, outcome], values.v[:, outcome]
-        )
-        draws = {"wdr": estimators.wdr(partial), "fqe": self._fitted_q(fit, outcome)}
+        columns = (each[:, outcome] for each in (logged.outcomes, values.q, values.v))
+        draws = {"wdr": estimators.wdr(estimators.partial_returns(weights, *columns)), "fqe": self._fitted_q(fit, outcome)}
         found = {name: evidence.interval(each) for name, each in draws.items()}
         lifts = {name: evidence.interval(each, baseline) for name, each in draws.items()}
         base = Evidence(self._episodes.boot.groups, evidence.seen).interval(baseline)
         assert base and found["wdr"] and found["fqe"]
         conflicts = disagreement(found["wdr"], found["fqe"])
-        policy, lift = _hull(found, source), _hull(lifts, source)
+        (least, most), policy, lift = evidence.possible, _hull(found, source), _hull(lifts, source)
         if unknowable:
-            policy, lift = (
-                policy.holding(*evidence.possible),
-                lift.holding(0, *np.subtract(evidence.possible, base.value)),
-            )
+            policy, lift = policy.holding(least, most), lift.holding(0, least - base.high, most - base.low)
         elif conflicts:
             policy, lift = policy.holding(base.value), lift.holding(0)
-        return (
-            Comparison(base, policy, lift),
-            found | {"magic": evidence.interval(estimators.magic(partial))},
-            conflicts,
-        )
+        policy = policy.within(least, most)
+        lift = Estimate(policy.value - base.value, lift.low, lift.high).within(least - base.high, most - base.low)
+        return Comparison(base, policy, lift.holding(lift.value)), conflicts
+
+    def _model_based(self, weights: Weights, values: Predictions, fit: FittedQ) -> dict[str, Estimate | None]:
+        evidence, reward = self._evidence(fit, 0), self.sample.episodes.outcomes[:, 0]
+        partial = estimators.partial_returns(weights, reward, values.q[:, 0], values.v[:, 0])
+        wdr, magic = evidence.interval(estimators.wdr(partial)), evidence.interval(estimators.magic(partial))
+        # MAGIC leans on the model, whose error its resamples do not show; only WDR's interval bounds that.
+        magic = magic.holding(wdr.low, wdr.high) if magic and wdr else None
+        return {"wdr": wdr, "magic": magic, "fqe": evidence.interval(self._fitted_q(fit, 0))}
 
     def _importance_sampling(self, weights: Weights, values: Predictions) -> dict[str, Estimate | None]:
         logged = self.sample.episodes

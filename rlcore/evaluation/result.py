@@ -23,6 +23,9 @@ class Estimate:
         """With the interval widened to hold these points."""
         return Estimate(self.value, float(min(self.low, *points)), float(max(self.high, *points)))
 
+    def within(self, least: float, most: float) -> "Estimate":
+        return Estimate(*(float(min(max(each, least), most)) for each in (self.value, self.low, self.high)))
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sparse
+from scipy.sparse.csgraph import dijkstra
 
 from rlcore.data.coverage import state_keys
 from rlcore.data.store import Store
@@ -123,7 +124,19 @@ class TabularModel:
         """
         shares = probabilities_of(target, self._pair_row, self._pair_item) * (counts.visits > 0)
         lacking = np.clip(1 - np.bincount(self._pair_state, shares, self._states), 0, 1)
-        return shares + lacking[self._pair_state] * counts.logged_share, np.where(lacking > 1e-5, lacking, 0)
+        shares = shares + lacking[self._pair_state] * counts.logged_share
+        if self.logged.horizon is None and self.logged.discount.max() > 0.999:
+            # Undiscounted, a pair seen once, leading back to its own state, would hold the policy for ever.
+            trapped = self._never_end(shares, counts)
+            shares, lacking = np.where(trapped[self._pair_state], counts.logged_share, shares), np.maximum(lacking, trapped)
+        return shares, np.where(lacking > 1e-5, lacking, 0)
+
+    def _never_end(self, shares: Floats, counts: _Counts) -> Marks:
+        """The states from which, by these counts, the policy cannot reach an end."""
+        moves = sparse.csr_array((shares, (self._pair_state, np.arange(self._pairs))), (self._states, self._pairs)) @ counts.moves
+        moves.eliminate_zeros()
+        exits = np.flatnonzero(moves.sum(1) < 1 - 1e-9)
+        return np.isinf(dijkstra(moves.T, indices=exits, unweighted=True, min_only=True))
 
     def _cross_fitted(self, target: Target, one_step: bool) -> Predictions:
         q, v = np.empty_like(self.logged.outcomes), np.empty_like(self.logged.outcomes)

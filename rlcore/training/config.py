@@ -29,7 +29,7 @@ class TrainerConfig(Settings):
 
     def cql_weight_for(self, untried_share: float) -> float:
         """The default is enough to sink actions that were never tried, and 0 where every one was."""
-        return min(0.01, 0.1 * untried_share) if self.cql_weight is None else self.cql_weight
+        return min(0.01, untried_share) if self.cql_weight is None else self.cql_weight
 
     def learning_rate(self, step: int, steps: int) -> float:
         """The rate for the step that follows `step` finished ones, of `steps` in all."""

@@ -1,0 +1,57 @@
+"""d3rlpy's side of the benchmarks. It runs in the peer's environment, so it imports nothing of rlcore."""
+
+import json
+import sys
+import time
+from types import SimpleNamespace
+from typing import Any
+
+import d3rlpy
+import numpy as np
+import torch
+
+
+def _fit(algorithm: Any, dataset: Any, steps: int, callback: Any = None) -> None:
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    algorithm.fit(dataset, n_steps=steps, n_steps_per_epoch=steps, callback=callback, **quiet)
+
+
+def _dataset(logs: Any, observations: np.ndarray, actions: int) -> Any:
+    kinds = {"action_space": d3rlpy.ActionSpace.DISCRETE, "action_size": actions}
+    columns = (logs["action"], logs["reward"].astype(np.float32), logs["terminal"], logs["truncated"])
+    return d3rlpy.dataset.MDPDataset(observations, *columns, **kinds)
+
+
+def step_time(logs: str, batch: int, width: int, quantiles: int, steps: int) -> float:
+    """Seconds for a step of DoubleDQN, after a fifth of the steps as warm-up."""
+    loaded, models = np.load(logs), d3rlpy.models
+    config = d3rlpy.algos.DoubleDQNConfig(
+        batch_size=batch,
+        encoder_factory=models.VectorEncoderFactory([width, width]),
+        q_func_factory=models.QRQFunctionFactory(n_quantiles=quantiles) if quantiles else models.MeanQFunctionFactory(),
+    )
+    times: list[float] = []
+    _fit(config.create(), _dataset(loaded, loaded["features"], 8), steps, lambda *_: times.append(time.perf_counter()))
+    return (times[-1] - times[steps // 5]) / (steps - 1 - steps // 5)
+
+
+def fqe(logs: str, gamma: float, steps: int) -> float:
+    """DiscreteFQE's value of a deterministic policy, given as an action for each state."""
+    loaded = np.load(logs)
+    features, choices = loaded["features"], torch.tensor(loaded["choices"])
+    # The last column lets the policy find its state again; it is too small to matter to the network.
+    table = np.column_stack([features, np.arange(len(features)) * 1e-6]).astype(np.float32)
+    policy = SimpleNamespace(predict_best_action=lambda seen: choices[(seen[:, -1] * 1e6).round().long()])
+    config = d3rlpy.ope.FQEConfig(gamma=gamma, learning_rate=1e-3, target_update_interval=50)
+    estimator = d3rlpy.ope.DiscreteFQE(SimpleNamespace(impl=policy), config)
+    _fit(estimator, _dataset(loaded, table[loaded["state"]], int(loaded["actions"])), steps)
+    first = loaded["state"][loaded["step"] == 0]
+    return float(estimator.predict_value(table[first], loaded["choices"][first]).mean())
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.argv[2])
+    torch.set_num_threads(request.pop("threads"))
+    d3rlpy.seed(0)
+    tasks: dict[str, Any] = {"step_time": step_time, "fqe": fqe}
+    print(json.dumps(tasks[sys.argv[1]](**request)))

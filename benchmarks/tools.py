@@ -1,0 +1,46 @@
+"""What the benchmarks share: a scratch folder, the peer's environment, and Markdown tables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+WORK = Path(__file__).parent / "work"
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder that is removed afterwards, and holds the cache of prepared logs meanwhile."""
+    WORK.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as folder:
+        os.environ["RLCORE_CACHE"] = str(Path(folder) / "cache")
+        yield Path(folder)
+
+
+def ask_peer(task: str, **arguments: Any) -> Any:
+    """Run a task of peer.py under d3rlpy, which is installed on first use in an environment of its own."""
+    import torch
+
+    python = WORK / "peer" / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", WORK / "peer"], check=True)
+        for package in (f"torch=={torch.__version__.partition('+')[0]}", "d3rlpy==2.8.*"):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", package], check=True)
+    request = json.dumps({"threads": torch.get_num_threads(), **arguments})
+    done = subprocess.run([python, Path(__file__).with_name("peer.py"), task, request], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for cells in ([*header], ["---"] * len(header)):
+        print("| " + " | ".join(cells) + " |")
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
