@@ -34,3 +34,7 @@ class QRDQNTrainer(Trainer):
     @property
     def loss_unit(self) -> float:
         return self.scale.spread * min(self.scale.spread, self.kappa)
+
+    def stiffness(self, batch: Batch) -> float:
+        """The top quantile resists a push of only 1 / (2 * quantiles); the default penalty must stay under that."""
+        return min(1.0, 40 / self.config.quantiles)

@@ -98,7 +98,7 @@ class LabelledActions(BaseModel):
                 continue
         return self._known
 
-    def keys(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
+    def keys_of(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
         return self._indices(np.ones(len(column), np.int64), column, name, report)
 
     def _indices(self, lengths: NDArray[np.int64], flat: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
@@ -138,7 +138,7 @@ class InlineActions(BaseModel):
     kind: Literal["inline"] = "inline"
     encoder: Encoder
 
-    def keys(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
+    def keys_of(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
         hashes = hash_content(column).view(np.int64)
         return np.where(hashes == 0, ABSENT, hashes)
 
@@ -148,7 +148,7 @@ class InlineActions(BaseModel):
         features = self.encoder.encode(
             {INLINE: flat}, lambda marks, _, fault, fix: _report_entries(report, lengths, marks, name, fault, fix)
         )
-        return Offer(lengths, self.keys(flat, name, report), features)
+        return Offer(lengths, self.keys_of(flat, name, report), features)
 
 
 Actions = Annotated[LabelledActions | InlineActions, Field(discriminator="kind")]

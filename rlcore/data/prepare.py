@@ -187,7 +187,7 @@ class _Attempt:
                 update["labels"], _, items = read_catalogue(
                     config.action_features, {}, actions.stored_as == "text", actions.encoder
                 )
-            actions = LabelledActions(**dict(actions) | update)
+            actions = LabelledActions(**vars(actions) | update)
         return Codec(encoder=codec.encoder, actions=actions, allowed_column=config.allowed_actions), items
 
     def without_bad_episodes(self, problems: Problems) -> tuple["_Attempt", int]:

@@ -111,8 +111,8 @@ def _sort_on_disk(path: Path, keys: list[str], memory_limit: int) -> Iterator[pa
         reader = pa.ipc.open_stream(source)
         schema = reader.schema
         # Users' column names stay out of the query.
-        numbered = pa.schema([(f"c{at}", field.type) for at, field in enumerate(schema)])
-        renamed = (rows.rename_columns(numbered.names) for rows in reader)
+        numbered = pa.schema([(f"c{at}", _for_duckdb(field.type)) for at, field in enumerate(schema)])
+        renamed = (rows.rename_columns(numbered.names).cast(numbered) for rows in reader)
         relation = database.from_arrow(pa.RecordBatchReader.from_batches(numbered, renamed))
         try:
             for rows in relation.order(", ".join(f"c{schema.names.index(key)}" for key in keys)).to_arrow_reader(2**14):
@@ -120,6 +120,13 @@ def _sort_on_disk(path: Path, keys: list[str], memory_limit: int) -> Iterator[pa
                 yield pa.record_batch(columns, schema=schema)
         except duckdb.Error as error:
             raise OSError(f"sorting failed: {error}") from None
+
+
+def _for_duckdb(kind: pa.DataType) -> pa.DataType:
+    """A duration would come back as a calendar interval, so it travels as its count of ticks."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _for_duckdb(field.type)) for field in kind])
+    return pa.int64() if pa.types.is_duration(kind) else kind
 
 
 class SortedRows:

@@ -103,7 +103,7 @@ class StoreWriter:
     def _situations(
         self, rows: pa.RecordBatch, state: Matrix, action: str | None, allowed: str | None, report: Report
     ) -> _Situations:
-        key = self.codec.actions.keys(rows[action], action, report) if action else np.full(len(rows), ABSENT)
+        key = self.codec.actions.keys_of(rows[action], action, report) if action else np.full(len(rows), ABSENT)
         if not allowed:
             return _Situations(state, key, None)
         offer = self.codec.actions.offer(rows[allowed], allowed, report)

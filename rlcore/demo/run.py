@@ -52,20 +52,25 @@ class Outcome:
     optimal: float
 
 
-def run_demo(folder: Path, overrides: Sequence[str]) -> Outcome:
+def write_demo(folder: Path, customers: int) -> Path:
+    """Write the logs and their config, and return the config's path."""
     config_file, world = folder / "config.yaml", retention_world()
     ours = config_file.is_file() and config_file.read_bytes().startswith(_FIRST_LINE.encode())
     if not ours and (taken := [name for name in ("config.yaml", "logs.parquet", "run") if (folder / name).exists()]):
         raise ConfigError(f"The demo would overwrite {folder / taken[0]}. Choose another --dir.")
     if not ours:
         atomic.write_text(config_file, _CONFIG)
-    logs = world.logs(_CUSTOMERS, seed=0).rename_columns(_COLUMNS)
+    logs = world.logs(customers, seed=0).rename_columns(_COLUMNS)
     with atomic.replacing(folder / "logs.parquet") as partial:
         pq.write_table(logs, partial)
     logger.info(
-        "Wrote %s decisions about %s customers, and their config, to %s.", f"{len(logs):,}", f"{_CUSTOMERS:,}", folder
+        "Wrote %s decisions about %s customers, and their config, to %s.", f"{len(logs):,}", f"{customers:,}", folder
     )
-    config = Config.load(config_file, overrides)
-    run, world = train(config, resume=True), replace(world, gamma=config.gamma)
+    return config_file
+
+
+def run_demo(folder: Path, overrides: Sequence[str]) -> Outcome:
+    config = Config.load(write_demo(folder, _CUSTOMERS), overrides)
+    run, world = train(config, resume=True), replace(retention_world(), gamma=config.gamma)
     learned = world.table_of(load_policy(run.dir, allow_code=True), _COLUMNS["allowed"])
     return Outcome(run, *(world.value(policy) for policy in (world.logging_policy, learned, world.optimal_policy())))

@@ -17,6 +17,7 @@ class Evidence:
     seen: tuple[float, float]  # the least and greatest outcome in the logs
     unsupported: float = 0.0  # the share of episodes of which the logs say nothing
     possible: tuple[float, float] = (0.0, 0.0)  # what those could return
+    assumed: float = 0.0  # and what the estimate takes them to return
 
     def margins(self, value: float, error: float) -> tuple[float, float]:
         """How far below and above `value` the interval reaches, given its standard error."""
@@ -28,8 +29,8 @@ class Evidence:
             missed = max(seen, 0) * 1.96**2 / (self.size + 1.96**2)
             return float(missed / 2 + np.hypot(critical * error, missed / 2) + self.unsupported * max(possible, 0))
 
-        return margin(value - self.seen[0], value - self.possible[0]), margin(
-            self.seen[1] - value, self.possible[1] - value
+        return margin(value - self.seen[0], self.assumed - self.possible[0]), margin(
+            self.seen[1] - value, self.possible[1] - self.assumed
         )
 
     def interval(self, draws: Floats, baseline: Floats | None = None) -> Estimate | None:

@@ -1,6 +1,6 @@
 """Policies judged on one sample of logs, whose models are fitted once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -122,16 +122,17 @@ class Judge:
             estimated_propensities="propensity" not in self._store,
             assume_unconfounded=assume_unconfounded,
         )
-        obstacles = findings.obstacles()
         source = "wdr" if findings.whole_episode_size >= _ENOUGH_FOR_WDR else "fqe"
         # With few effective episodes, one enormous weight would decide the interval's width.
         checking = weights if source == "wdr" else Weights(view.boot, ratio, cap=np.sqrt(episodes))
+        at_face_value = self._compare(0, checking, values, fit, source, unknowable=False)[0].lift
+        obstacles = findings.obstacles(worse_at_best=bool(at_face_value and at_face_value.high < 0))
         compared = [self._compare(at, checking, values, fit, source, bool(obstacles)) for at in range(1 + len(metrics))]
         headline, conflicts = compared[0]
         assert headline.lift
         verdict, reason = decide(headline.lift, episodes)
         every = one_step | self._model_based(weights, values, fit) | self._importance_sampling(weights, values)
-        reasons = (obstacles + conflicts or [reason]) + findings.notes() + self._gaps(every, episodes)
+        reasons = (obstacles + conflicts or [reason]) + findings.notes(obstacles) + self._gaps(every, episodes)
         return Evaluation(
             episodes=episodes,
             horizon=view.logged.horizon,
@@ -218,8 +219,8 @@ class Judge:
     def _evidence(self, fit: FittedQ, outcome: int) -> Evidence:
         logged = self.sample.episodes
         size = max(fit.weights.sum(), 0) ** 2 / (np.square(np.bincount(logged.group, np.abs(fit.weights))).sum() or 1)
-        evidence = Evidence(float(size), span(logged.returns[logged.first, outcome]))
-        return replace(evidence, unsupported=fit.unsupported, possible=span(logged.bounds[:, outcome]))
+        seen, possible = span(logged.returns[logged.first, outcome]), span(logged.bounds[:, outcome])
+        return Evidence(float(size), seen, fit.unsupported, possible, float(fit.assumed[outcome]))
 
     def _within_horizon(self, target: Target) -> Target:
         if self._steps is self._episodes:

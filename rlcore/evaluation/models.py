@@ -37,6 +37,7 @@ class FittedQ:
     errors: Floats  # [rows, K]
     weights: Floats  # [rows]: how much more often the policy would be there than the logs were
     unsupported: float  # the share of the policy's episodes that make a choice of which the logs say nothing
+    assumed: Floats  # [K]: what the estimate takes to follow such a choice
 
 
 class Model(Protocol):

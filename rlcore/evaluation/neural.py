@@ -131,7 +131,7 @@ class NeuralModel:
         correction = weights @ errors
         errors -= correction / weights.sum() if weights.sum() > 0 else 0
         start_values = values.v[logged.first] + correction / len(logged.first)
-        return FittedQ(start_values, errors, weights, self._unsupported(ratio, weights))
+        return FittedQ(start_values, errors, weights, self._unsupported(ratio, weights), start_values.mean(0))
 
     def _unsupported(self, ratio: Floats, weights: Floats) -> float:
         """Ratios average 1, less the policy's probability of the choices that the logs never make."""

@@ -62,12 +62,11 @@ class TabularModel:
         logged, counts = self.logged, self._everything
         shares, lacking = self._policy(target, counts)
         q, v = self._solve(counts, shares, np.arange(len(logged)), one_step=False)
-        here = np.bincount(self.state[logged.first], minlength=self._states).astype(float)
-        occupancy, moves_back = np.zeros(self._states), counts.moves.T.tocsr()
-        for _ in range(self._sweeps):
-            occupancy += here
-            if (here := moves_back @ (here[self._pair_state] * shares)).sum() < 1e-6 * len(logged.first):
-                break
+        occupancy = self._occupancy(shares)
+        # Each episode counts once, at its first unsupported choice.
+        supported = np.maximum(shares - lacking[self._pair_state] * counts.logged_share, 0)
+        lost = self._occupancy(supported) * lacking if lacking.any() else lacking
+        by_row = (lost[self._pair_state] * counts.logged_share / counts.visits)[self.pair]
 
         errors, visits = logged.outcomes + logged.following(v) - q, counts.visits[self.pair, None]
         errors -= self._by_pair(errors)[self.pair] / visits
@@ -77,7 +76,17 @@ class TabularModel:
         typical = np.sqrt(np.square(errors[~once]).mean(0)) if not once.all() else logged.returns.std(0)
         errors[once] = typical * np.random.default_rng(0).choice([-1, 1], (once.sum(), 1))
         weights = (occupancy[self._pair_state] * shares / counts.visits)[self.pair]
-        return FittedQ(v[logged.first], errors, weights, min(1.0, float(occupancy @ lacking) / len(logged.first)))
+        return FittedQ(v[logged.first], errors, weights, min(1.0, float(lost.sum()) / len(logged.first)), by_row @ q / (lost.sum() or 1))
+
+    def _occupancy(self, shares: Floats) -> Floats:
+        """The discounted visits to each state, of as many episodes as were logged, under these shares."""
+        here = np.bincount(self.state[self.logged.first], minlength=self._states).astype(float)
+        occupancy, moves_back = np.zeros(self._states), self._everything.moves.T.tocsr()
+        for _ in range(self._sweeps):
+            occupancy += here
+            if (here := moves_back @ (here[self._pair_state] * shares)).sum() < 1e-6 * len(self.logged.first):
+                break
+        return occupancy
 
     def _by_pair(self, values: Floats) -> Floats:
         return np.column_stack([np.bincount(self.pair, each, self._pairs) for each in values.T])

@@ -63,7 +63,7 @@ def rule_target(rule: Rule, store: Store, rows: Indices) -> Target:
     lengths, actions, shares = _read_answer(as_table(rule(shown)), len(rows))
     owner = values.owners(lengths)
     if store.codec.labels:
-        items = store.codec.actions.keys(actions, "", ignore)
+        items = store.codec.actions.keys_of(actions, "", ignore)
     else:
         offered, flat = values.entries(values.whole(shown[store.codec.allowed_column]))
         places = _places(Offer(offered, hash_content(flat).view(np.int64)), owner, hash_content(actions).view(np.int64))

@@ -21,8 +21,11 @@ class Findings:
     estimated_propensities: bool
     assume_unconfounded: bool
 
-    def obstacles(self) -> list[str]:
-        """Why the logs cannot know the policy's value, whatever the estimates say."""
+    def obstacles(self, worse_at_best: bool) -> list[str]:
+        """Why the logs cannot know the policy's value, whatever the estimates say.
+
+        Unsupported choices are no obstacle to a policy that loses even if all of them turn out as well as can be.
+        """
         found = []
         if self.estimated_propensities and not self.assume_unconfounded:
             found.append(
@@ -35,7 +38,7 @@ class Findings:
                 f"The importance weights average {self.mean_ratio:.2f} a step, which right propensities cannot give "
                 "(at most 1). Check that they are the probabilities of the actions taken."
             )
-        if self.unsupported > MOST_UNSUPPORTED:
+        if self.unsupported > MOST_UNSUPPORTED and not worse_at_best:
             found.append(
                 f"In about {self.unsupported:.0%} of its episodes the policy makes a choice that the logging policy "
                 "never or hardly made there. Log more episodes or more exploration, or keep the policy nearer to the "
@@ -52,16 +55,16 @@ class Findings:
             )
         return found
 
-    def notes(self) -> list[str]:
+    def notes(self, obstacles: list[str]) -> list[str]:
         found = []
         if self.estimated_propensities and self.assume_unconfounded:
             found.append("The propensities were estimated, on your word that the old policy used only the features.")
-        if 0.01 <= self.unsupported <= MOST_UNSUPPORTED:
+        if self.unsupported >= 0.01 and not obstacles:
             found.append(
                 f"In about {self.unsupported:.0%} of its episodes the policy makes a choice that these logs never show "
                 "there; the interval allows for the worst and the best that could follow."
             )
-        if self.whole_episode_size < FEWEST_EFFECTIVE_EPISODES <= self.effective_episodes:
+        if self.whole_episode_size < FEWEST_EFFECTIVE_EPISODES and not obstacles:
             found.append(
                 "Few logged episodes follow the policy from start to end, so the estimate joins steps of different "
                 "episodes. That is sound if the features hold all that matters about the past."

@@ -1,0 +1,90 @@
+"""Against a real S3 server on loopback, with the endpoint and keys given so that nothing else is contacted."""
+
+import io
+import logging
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import boto3
+import pyarrow.parquet as pq
+import pytest
+
+import rlcore
+from rlcore.data.reading.logs import Logs
+from tests.helpers import QUICK, offers, offers_config, stored
+
+KEY, SECRET = "test-key-id", "very-secret-value"
+
+
+class Bucket:
+    def __init__(self, port, server):
+        self.server, self._port = server, port
+        endpoint = f"http://127.0.0.1:{port}"
+        self.client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET)
+        self.client.create_bucket(Bucket="bucket")
+
+    def put(self, key, table):
+        data = io.BytesIO()
+        pq.write_table(table, data)
+        self.client.put_object(Bucket="bucket", Key=key, Body=data.getvalue())
+
+    def uri(self, path):
+        return f"s3://{KEY}:{SECRET}@bucket/{path}?endpoint_override=127.0.0.1:{self._port}&scheme=http&region=us-east-1"
+
+
+@contextmanager
+def serving():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    server = subprocess.Popen([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL)
+    try:
+        for _ in range(600):
+            with socket.socket() as knock:
+                if knock.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        yield Bucket(port, server)
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    for name, value in {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    with serving() as served:
+        yield served
+
+
+def test_training_from_a_bucket_leaks_no_credentials(bucket, caplog):
+    logs = offers()
+    for step in range(3):
+        bucket.put(f"logs/step={step}/part.parquet", logs.take(list(range(step, 600, 3))).drop_columns("step"))
+    assert stored(offers_config(bucket.uri("logs"))) == stored(offers_config(bucket.uri("logs/*/*.parquet"))) == stored(offers_config(logs))
+    with caplog.at_level(logging.INFO):
+        run = rlcore.train(offers_config(bucket.uri("logs"), cache_dir="cache"), QUICK | {"run.evaluate": True})
+    written = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file()) + caplog.text.encode()
+    assert SECRET.encode() not in written and KEY.encode() not in written
+    assert rlcore.evaluate(run.dir).lift.value == pytest.approx(run.evaluation.lift.value)  # now with the environment's keys
+
+    before = stored(offers_config(bucket.uri("logs")))
+    bucket.put("logs/step=0/part.parquet", offers(seed=1).take(list(range(0, 600, 3))).drop_columns("step"))
+    assert stored(offers_config(bucket.uri("logs"))) != before
+
+
+def test_a_long_listing_and_a_server_that_goes_away(bucket):
+    for at in range(1005):
+        bucket.client.put_object(Bucket="bucket", Key=f"logs/{at:04d}.csv", Body=f"x\n{at}\n".encode())
+    assert len(Logs([bucket.uri("logs")]).files) == 1005
+    logs = Logs([bucket.uri("logs/100*")])
+    batches = logs.batches(logs.types(["x"]))
+    assert next(batches)["x"].to_pylist() == [1000]
+    bucket.server.kill()
+    with pytest.raises(rlcore.DataError, match="Cannot read s3://bucket/logs/1001.csv.*can be reached") as caught:
+        list(batches)
+    assert SECRET not in str(caught.value)

@@ -1,0 +1,182 @@
+"""Whole evaluations, on logs whose true values are known."""
+
+import json
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import rlcore
+from benchmarks import calibration
+from tests.helpers import NO_SPLIT, QUICK, TRAINERS, offers, offers_config
+
+STEPS = 1 + 0.9 + 0.81
+LOGGED, BEST = (1 / 2 + 1 / 3) / 2 * STEPS, STEPS
+
+
+def right(rows):
+    return pa.table({"action": np.where(rows["x"].to_numpy() > 0, "b", "a")})
+
+
+def wrong(rows):
+    return pa.table({"action": np.where(rows["x"].to_numpy() > 0, "a", "b")})
+
+
+def as_logged(rows):
+    allowed = rows["allowed"].to_pylist()
+    return pa.table({"actions": allowed, "probabilities": [[1 / len(each)] * len(each) for each in allowed]})
+
+
+def holds(estimate, truth):
+    return estimate.low <= truth <= estimate.high
+
+
+def with_columns(logs, **columns):
+    return pa.table(dict(zip(logs.column_names, logs.columns, strict=True)) | columns)
+
+
+@pytest.fixture(params=["tabular", "neural"])
+def logs(request):
+    logs = offers(1500)
+    return with_columns(logs, x=np.sign(logs["x"].to_numpy() - 1e-9)) if request.param == "tabular" else logs
+
+
+@pytest.mark.parametrize(("rule", "truth", "verdict"), [(right, BEST, "better"), (wrong, 0, "worse"), (as_logged, LOGGED, "inconclusive")])
+def test_verdicts_and_every_estimator(logs, rule, truth, verdict):
+    found = rlcore.evaluate_policy(offers_config(logs), rule)
+    assert (found.verdict, found.episodes, found.horizon) == (verdict, 1500, None)
+    assert holds(found.policy, truth) and holds(found.lift, truth - LOGGED)
+    assert found.policy.high - found.policy.low < 0.3
+    for name, estimate in found.estimators.items():
+        expected = truth / STEPS if name in ("dm", "ips", "snips", "dr") else truth
+        assert estimate.value == pytest.approx(expected, abs=0.3 if "pdis" in name else 0.1), name
+    assert rlcore.Evaluation.from_dict(json.loads(json.dumps(found.to_dict(), allow_nan=False))) == found
+
+
+def test_fitted_q_by_hand():
+    """Action a in s pays 1 and leads to t two times in three; a in t pays 2 or 4. No episode needs to match."""
+    rows = [(0, "s", "a", 1), (0, "t", "a", 2), (1, "s", "a", 1), (2, "s", "a", 1), (2, "t", "b", 9), (3, "s", "b", 0), (3, "t", "a", 4)]
+    logs = pa.table(list(zip(*rows, strict=True)), names=["id", "state", "action", "reward"])
+    data = {"path": logs, "episode": "id", "episode_end": "terminal", "features": ["state"], "action": "action", "reward": "reward"}
+    found = rlcore.evaluate_policy({"data": data, "gamma": 0.5}, lambda rows: pa.table({"action": ["a"] * len(rows)}))
+    assert found.estimators["fqe"].value == pytest.approx(1 + 0.5 * 2 / 3 * 3)
+
+
+def test_truncated_logs_are_compared_over_one_horizon(logs):
+    ragged = logs.filter((logs["id"].to_numpy() % 4 > 0) | (logs["step"].to_numpy() == 0))
+    found = rlcore.evaluate_policy(offers_config(ragged, terminal=None, episode_end="truncated"), right)
+    assert found.horizon == 3
+    assert holds(found.policy, BEST) and holds(found.logged, LOGGED)
+    assert found.estimators["fqe"].value == pytest.approx(BEST, abs=0.15)
+
+
+def test_time_gaps_and_metrics(logs):
+    logs = with_columns(logs, step=logs["step"].to_numpy() * 2, cost=-10.0 * (logs["action"].to_numpy() == "c"))
+    found = rlcore.evaluate_policy(offers_config(logs, metrics=["cost"]) | {"time_unit": 1}, right)
+    steps = 1 + 0.9**2 + 0.9**4
+    assert holds(found.policy, steps) and not holds(found.policy, BEST)
+    assert holds(found.metrics["cost"].lift, 10 / 6 * steps) and found.metrics["cost"].lift.low > 0
+
+
+def test_a_choice_that_the_logs_never_made_is_inconclusive(logs):
+    logs = with_columns(logs, allowed=[[*each, "new"] for each in logs["allowed"].to_pylist()])
+    found = rlcore.evaluate_policy(offers_config(logs), lambda rows: pa.table({"action": ["new"] * len(rows)}))
+    assert found.verdict == "inconclusive" and "never or hardly" in found.reasons[0]
+    assert holds(found.policy, 0) and holds(found.policy, BEST)
+    assert found.estimators["snips"] is None and "No estimate from snips" in found.reasons[-1]
+
+
+def test_too_few_episodes_are_inconclusive():
+    found = rlcore.evaluate_policy(offers_config(offers(12)), right)
+    assert found.verdict == "inconclusive" and "more episodes" in found.reasons[0]
+    assert holds(found.lift, 0) and holds(found.policy, BEST)
+
+
+@pytest.mark.parametrize(("assumed", "verdict"), [(False, "inconclusive"), (True, "better")])
+def test_estimated_propensities_need_the_users_word(logs, assumed, verdict):
+    found = rlcore.evaluate_policy(offers_config(logs, propensity=None, assume_unconfounded=assumed), right)
+    assert found.verdict == verdict and any("estimated" in reason for reason in found.reasons)
+    assert found.estimators["ips"].value == pytest.approx(1, abs=0.1)
+
+
+def test_wrong_propensities_are_noticed(logs):
+    found = rlcore.evaluate_policy(offers_config(with_columns(logs, propensity=logs["propensity"].to_numpy() / 2)), right)
+    assert found.verdict == "inconclusive" and "right propensities cannot give" in found.reasons[0]
+
+
+def test_estimators_that_disagree_are_inconclusive():
+    """The second reward depends on the first action, which the features do not remember."""
+    first = np.random.default_rng(0).integers(2, size=(4000, 2))
+    columns = {"id": np.arange(8000) // 2, "step": np.arange(8000) % 2, "action": first.ravel(), "p": np.full(8000, 0.5)}
+    logs = pa.table(columns | {"reward": (first[:, :1] * [0, 1]).ravel()})
+    data = {"path": logs, "episode": "id", "order": "step", "episode_end": "terminal", "features": ["step"], "propensity": "p"}
+    found = rlcore.evaluate_policy({"data": data | {"action": "action", "reward": "reward"}, "gamma": 1}, lambda rows: pa.table({"action": [1] * len(rows)}))
+    assert found.verdict == "inconclusive" and "disagree" in found.reasons[0] and holds(found.policy, 1)
+
+
+def test_no_clicks_among_the_matches_does_not_mean_worse():
+    action = np.arange(2000) % 30
+    logs = pa.table({"x": ["s"] * 2000, "action": action, "reward": (np.arange(2000) % 210 == 1) * 1, "p": np.full(2000, 1 / 30)})
+    data = {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "propensity": "p"}
+    assert rlcore.evaluate_policy({"data": data}, lambda rows: pa.table({"action": [0] * len(rows)})).verdict == "inconclusive"
+
+
+def test_resampling_is_by_group():
+    logs = offers(1500)
+    home = logs["id"].to_numpy() // 30
+    logs = with_columns(logs, home=home, reward=logs["reward"].to_numpy() + home % 2 * 5)
+    alone, grouped = (rlcore.evaluate_policy(offers_config(logs, features=["plan"], group=each), as_logged).logged for each in (None, "home"))
+    assert grouped.high - grouped.low > 4 * (alone.high - alone.low)
+
+
+def test_a_rule_sees_no_outcomes_and_must_obey_the_masks():
+    def peek(rows):
+        assert set(rows.column_names) == {"id", "step", "x", "plan", "allowed"}
+        return pa.table({"action": ["c"] * len(rows)})
+
+    with pytest.raises(rlcore.DataError, match="not allowed"):
+        rlcore.evaluate_policy(offers_config(), peek)
+    with pytest.raises(rlcore.DataError, match="add up to 1"):
+        rlcore.evaluate_policy(offers_config(), lambda rows: pa.table({"actions": [["a"]] * len(rows), "probabilities": [[0.5]] * len(rows)}))
+
+
+def test_shuffled_transitions_give_single_steps_only():
+    logs = offers(1000)
+    logs = with_columns(logs, next_x=np.random.default_rng(1).normal(size=3000))
+    config = offers_config(logs, episode=None, order=None, allowed_actions=None, features=["x"], next_features=["next_x"])
+    found = rlcore.evaluate_policy(config, right)
+    assert (found.policy, found.verdict) == (None, "inconclusive") and holds(found.estimators["dr"], 1)
+
+
+def test_inline_candidates():
+    logs, vectors = offers(1000), {"a": [1.0, 0.0], "b": [0.0, 1.0], "c": [1.0, 1.0]}
+    logs = with_columns(logs, action=[vectors[each] for each in logs["action"].to_pylist()], allowed=[[vectors[each] for each in row] for row in logs["allowed"].to_pylist()])
+    found = rlcore.evaluate_policy(offers_config(logs), lambda rows: pa.table({"action": [vectors[each] for each in right(rows)["action"].to_pylist()]}))
+    assert found.verdict == "better" and holds(found.policy, BEST)
+
+
+@pytest.mark.parametrize("kind", TRAINERS)
+def test_a_trained_policy_is_judged_on_unboosted_rewards(kind):
+    settings = QUICK | {"run.steps": 300, "trainer.lr": 0.01, "run.evaluate": True, "trainer.reward_boost": dict.fromkeys("abc", 5)}
+    run = rlcore.train(offers_config(offers(1500), kind), settings)
+    assert run.evaluation.verdict == "better" and run.evaluation.policy.value == pytest.approx(BEST, abs=0.4)
+    assert rlcore.evaluate(run.dir).to_dict() == json.loads((run.dir / "evaluation.json").read_text())
+
+
+def test_other_logs_are_checked_for_overlap(logs, caplog):
+    run = rlcore.train(offers_config(logs, split=NO_SPLIT), QUICK)
+    assert "test split is empty" in rlcore.evaluate(run.dir).reasons[0]
+    fresh = offers(300, seed=1)
+    with caplog.at_level(logging.WARNING):
+        rlcore.evaluate(run.dir, with_columns(fresh, x=np.sign(fresh["x"].to_numpy())))
+        assert "overlap" not in caplog.text
+        rlcore.evaluate(run.dir, logs[:900])
+        assert "overlap" in caplog.text
+
+
+@pytest.mark.parametrize(("world", "episodes", "repeats"), [("taxi", 1000, 4), ("demo", 500, 3)])
+def test_a_slice_of_the_calibration(world, episodes, repeats):
+    found = calibration.summarise(calibration.run_trials(world, episodes, range(repeats)))
+    assert found["value covered"] >= 0.9 and found["wrong"] <= 0.05
+    assert world != "taxi" or found["found"] >= 0.8

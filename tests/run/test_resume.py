@@ -1,0 +1,129 @@
+"""Real processes, stopped at random moments."""
+
+import json
+import logging
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+import rlcore
+from rlcore.run.folder import RunFolder
+from tests.helpers import QUICK, RLCORE, ROOT, offers, offers_config, q_table, weights, write_config
+
+# REM draws random numbers at every step, so the generator's state is under test too.
+LONG = {"run.steps": 2500, "run.checkpoint_every": 20, "run.log_every": 10, "run.evaluate": True, "trainer.bcq_threshold": 0.1}
+LONG["trainer.type"] = f"{ROOT / 'examples' / 'rem.py'}:REMTrainer"
+
+
+def newest_step(run="run"):
+    return max((int(path.stem[5:]) for path in Path(run).glob("checkpoints/step-*")), default=0)
+
+
+def curve(run, tag="train/learning_rate"):
+    events = [event for path in sorted(Path(run).glob("tensorboard/*tfevents*")) for event in LegacyEventFileLoader(str(path)).Load()]
+    return [(event.step, value.simple_value) for event in events for value in event.summary.value if value.tag == tag]
+
+
+def resumed_steps(config, overrides=()):
+    steps = []
+    rlcore.train(config, overrides, resume=True, observers=[lambda step, _: steps.append(step)])
+    return steps
+
+
+def test_stopping_at_any_moment_changes_nothing():
+    config, moments = write_config(**LONG), random.Random(0)
+    unbroken = rlcore.train(config, ["run.dir=unbroken"])
+    for number, code in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)):
+        goal = newest_step() + moments.randrange(20, 250)
+        process = subprocess.Popen([*RLCORE, "train", config, "--resume"], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        while newest_step() < goal and process.poll() is None:
+            time.sleep(0.005)
+        time.sleep(moments.random() / 30)
+        process.send_signal(number)
+        assert process.wait() == code
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    size = next(Path("run/tensorboard").glob("*tfevents*")).stat().st_size + 500
+    full = subprocess.run([*RLCORE, "train", config, "--resume"], capture_output=True, text=True, preexec_fn=fill_the_disk)
+    assert full.returncode == 1 and "Cannot write" in full.stderr and "Traceback" not in full.stderr
+
+    reached = newest_step()
+    assert resumed_steps(config) == list(range(reached + 1, 2501)) and reached > 0
+    assert weights("run") == weights(unbroken.dir)
+    assert Path("run/evaluation.json").read_text() == (unbroken.dir / "evaluation.json").read_text()
+    for tag in ("train/learning_rate", "validation/policy_value"):
+        assert curve("run", tag) == curve(unbroken.dir, tag) != []
+    assert len(list(Path("run/checkpoints").iterdir())) == 3
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-3] + b"xyz"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, caplog):
+    config = write_config(**{"run.checkpoint_every": 5, "trainer.schedule": "constant"})
+    newest = max(rlcore.train(config).dir.glob("checkpoints/*"))
+    newest.write_bytes(damage(newest.read_bytes()))
+    with caplog.at_level(logging.WARNING):
+        assert resumed_steps(config, ["run.steps=30"]) == list(range(16, 31))
+    assert "is damaged" in caplog.text
+    assert weights("run") == weights(rlcore.train(config, ["run.steps=30", "run.dir=whole"]).dir)
+
+
+def test_resume_is_always_safe_and_nothing_is_overwritten_unasked(cli):
+    config = write_config(**{"run.keep_checkpoints": 2, "run.checkpoint_every": 5})
+    assert resumed_steps(config) == list(range(1, 21))
+    assert len(list(Path("run/checkpoints").iterdir())) == 2
+    before = {path: path.stat().st_mtime_ns for path in Path("run").rglob("[!.]*")}
+    shutil.copy("logs.parquet", "moved.parquet")
+    assert resumed_steps(config, ["data.path=moved.parquet"]) == []
+    code, _, err = cli("train", config)
+    assert code == 2 and "already holds a run" in err
+    assert "already trained for 20" in cli("train", config, "--resume", "run.steps=10")[2]
+    assert "would be overwritten" in cli("train", config, "--overwrite", "run.dir=.")[2]
+    assert {path: path.stat().st_mtime_ns for path in Path("run").rglob("[!.]*")} == before
+    assert cli("train", config, "--overwrite", "run.steps=3")[0] == 0 and newest_step() == 3
+
+
+def test_changes_to_what_is_learned_are_refused_by_name():
+    Path("mine.py").write_text("from rlcore.trainers import DQNTrainer\nclass Mine(DQNTrainer):\n    bonus = 1\n")
+    config = write_config(**{"trainer.type": "./mine.py:Mine"})
+    rlcore.train(config)
+    with pytest.raises(rlcore.ConfigError, match=r"gamma was 0.9, and is now 0.5\n.*trainer.lr was 0.001"):
+        rlcore.train(config, ["gamma=0.5", "trainer.lr=0.1"], resume=True)
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("1", "20"))
+    pq.write_table(offers().set_column(7, "reward", offers(seed=1)["reward"]), "logs.parquet")
+    with pytest.raises(rlcore.ConfigError, match=r"trainer's code has changed\n.*logs has changed \(rewards or metrics\)"):
+        rlcore.train(config, resume=True)
+
+
+def test_two_runs_cannot_share_a_folder():
+    with RunFolder("run").locked(), pytest.raises(rlcore.ConfigError, match="Another run is using"):
+        rlcore.train(offers_config(), QUICK, resume=True)
+
+
+def test_init_from_starts_at_the_earlier_policy():
+    earlier = rlcore.train(offers_config(trainer="c51"), QUICK | {"run.steps": 100, "trainer.lr": 0.01})
+    later = {"run.dir": "later", "run.init_from": earlier.dir, "trainer.lr": 1e-9}
+    run = rlcore.train(offers_config(offers(50, seed=3), "c51"), QUICK | later)
+    assert q_table(rlcore.load_policy(run.dir), offers())[0] == pytest.approx(q_table(rlcore.load_policy(earlier.dir), offers())[0], abs=1e-4)
+    with pytest.raises(rlcore.ConfigError, match="another network"):
+        rlcore.train(offers_config(), QUICK | later, overwrite=True)
+
+
+@pytest.mark.parametrize("saved", sorted((ROOT / "tests" / "saved").glob("v*/*/config.yaml")), ids=lambda path: "-".join(path.parts[-3:-1]))
+def test_runs_saved_by_every_release_still_open(saved):
+    """Never regenerate these folders: they stand for users' own."""
+    run = shutil.copytree(saved.parent.parent, "release") + "/" + saved.parent.name
+    expected = json.loads(Path(run, "expected.json").read_text())
+    found = q_table(rlcore.load_policy(run), pq.read_table("release/logs.parquet")[: len(expected)])
+    assert found == [pytest.approx(row, abs=1e-4) for row in expected]
+    assert rlcore.evaluate(run).episodes == RunFolder(run).read_evaluation().episodes
+    assert resumed_steps(f"{run}/config.yaml", ["run.steps=22"]) == [21, 22]

@@ -1,0 +1,73 @@
+"""Real torchrun jobs on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import rlcore
+from tests.helpers import weights, write_config
+
+# An odd batch, so that the workers' shares are unequal.
+SETTINGS = {"run.steps": 60, "run.batch_size": 33, "run.checkpoint_every": 10, "trainer.accumulate": 2, "trainer.bcq_threshold": 0.1}
+DIES = """
+import os
+from rlcore.trainers import DQNTrainer
+
+class Dies(DQNTrainer):
+    def compute_target(self, batch):
+        if os.environ.get("RANK") == "1" and self.steps_done == 35:
+            os.kill(os.getpid(), 9)
+        return super().compute_target(batch)
+"""
+
+
+def launch(nodes, processes, config):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc-per-node={processes}"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    jobs = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={node}", "-m", "rlcore", "train", config],
+            env=os.environ | loopback | {"RLCORE_CACHE": f"cache-{node}"},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for node in range(nodes)
+    ]
+    try:
+        return "".join(job.communicate(timeout=240)[0] for job in jobs), [job.returncode for job in jobs]
+    finally:
+        for job in jobs:
+            job.terminate()
+
+
+def assert_equals_one_process(config):
+    alone = rlcore.train(config, ["run.dir=alone"])
+    torch.testing.assert_close(*(safetensors.torch.load(weights(run)) for run in ("run", alone.dir)), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("nodes", "processes"), [(1, 2), (2, 1)])
+def test_workers_give_one_processs_result(nodes, processes):
+    config = write_config(**SETTINGS, **{"run.evaluate": True})
+    out, codes = launch(nodes, processes, config)
+    assert codes == [0] * nodes and out.count("Verdict") == 1
+    assert len(list(Path("run/tensorboard").iterdir())) == 1
+    assert len(list(Path().glob("cache-*/*/store.json"))) == nodes
+    assert_equals_one_process(config)
+
+
+def test_a_dead_worker_fails_the_job_and_fewer_workers_resume_it():
+    Path("dies.py").write_text(DIES)
+    config, steps = write_config(**SETTINGS, **{"trainer.type": "./dies.py:Dies"}), []
+    assert all(launch(2, 1, config)[1])
+    rlcore.train(config, resume=True, observers=[lambda step, _: steps.append(step)])
+    assert steps == list(range(31, 61))
+    assert_equals_one_process(config)

@@ -1,0 +1,102 @@
+"""examples/, configs/ and the code in docs/ all run."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rlcore
+from rlcore.demo.run import write_demo
+from tests.helpers import ROOT, TRAINERS, write_config
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def checkout():
+    """What a reader has after `rlcore demo`, with fewer customers."""
+    write_demo(Path("rlcore-demo"), customers=400)
+    for folder in ("configs", "examples"):
+        shutil.copytree(ROOT / folder, folder)
+
+
+def run_example(monkeypatch, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+@pytest.mark.parametrize("name", TRAINERS)
+def test_configs(checkout, cli, name):
+    assert cli("train", f"configs/{name}.yaml", "run.steps=10", "run.evaluate=false")[0] == 0
+    assert rlcore.Config.load(f"runs/{name}/config.yaml").trainer.type == name
+
+
+def test_a_custom_head_and_network_work_with_every_command(cli):
+    types = {"trainer.type": f"{EXAMPLES / 'rem.py'}:REMTrainer", "network": {"type": f"{EXAMPLES / 'residual_network.py'}:Residual"}}
+    config = write_config(**types, **{"trainer.caution": 0.5})
+    assert cli("train", config)[0] == cli("train", config, "--resume", "run.steps=30")[0] == 0
+    for command in (["evaluate"], ["report"], ["predict", "logs.parquet", "--out", "out.csv"], ["export", "--out", "policy.onnx"]):
+        assert cli(command[0], "run", *command[1:], "--allow-code")[0] == 0
+
+    state = {"x": 1.5, "plan": "plus", "allowed": ["a", "c"]}
+    served = subprocess.run([sys.executable, "-X", "importtime", EXAMPLES / "serve_onnx.py", "policy.onnx", json.dumps(state)], capture_output=True, text=True)
+    assert served.stdout.strip() == rlcore.load_policy("run", allow_code=True).act(state).action
+    assert not re.search(r"\| +(torch|rlcore)\b", served.stderr)
+
+
+def test_observer(monkeypatch, capsys):
+    run_example(monkeypatch, "observer.py", write_config(), "run.evaluate=true")
+    out = capsys.readouterr().out
+    assert "20 steps" in out and "step 20: the policy is worth" in out
+
+
+def test_a_hand_written_loop_equals_train(monkeypatch):
+    run_example(monkeypatch, "own_loop.py", write_config(), "run.dir=by_hand")
+    assert Path("by_hand/policy/weights.safetensors").read_bytes() == (rlcore.train("config.yaml").dir / "policy/weights.safetensors").read_bytes()
+
+
+def test_known_worlds(monkeypatch, capsys):
+    run_example(monkeypatch, "known_worlds.py", "taxi", "run.steps=10")
+    assert "True values: logged -29.373" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name)
+def test_docs(page, checkout, cli, monkeypatch):
+    """Python blocks run, as do rlcore commands in `sh` blocks; a block that begins with `# name.ext` is that file."""
+    for name, value in {"steps": 10, "batch_size": 32}.items():
+        monkeypatch.setattr(rlcore.run.config.RunConfig.model_fields[name], "default", value)
+    for model in (rlcore.run.config.RunConfig, rlcore.Config):
+        model.model_rebuild(force=True)
+    try:
+        text, names = page.read_text(), {}
+        if "rlcore-demo/run" in text:
+            rlcore.train("rlcore-demo/config.yaml")
+        for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M):
+            if file := re.match(r"# (\w+\.(py|yaml))\n", code):
+                Path(file[1]).write_text(code)
+            if language == "python":
+                exec(code, names)
+            for line in code.splitlines() if language == "sh" else []:
+                if line.startswith("rlcore "):
+                    status, _, messages = cli(*shlex.split(line, comments=True)[1:])
+                    assert status == 0, messages
+    finally:
+        monkeypatch.undo()
+        for model in (rlcore.run.config.RunConfig, rlcore.Config):
+            model.model_rebuild(force=True)
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_reference_names_every_key():
+    text = (ROOT / "docs" / "config.md").read_text()
+    config = rlcore.Config.load({"data": {"path": "x", "features": "x", "action": "a", "reward": "r"}})
+    sections = [config, config.data, config.data.split, config.network, config.policy, config.run]
+    sections += [getattr(rlcore.trainers, name)() for name in rlcore.trainers.__all__ if name.endswith("Config")]
+    assert [key for section in sections for key in type(section).model_fields if not re.search(rf"[`.]{key}`", text)] == []

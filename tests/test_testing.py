@@ -1,0 +1,75 @@
+import pytest
+import torch
+
+import rlcore
+import trainers
+from examples.munchausen import MunchausenTrainer
+from examples.rem import REMTrainer
+from rlcore.testing import RULES, check_trainer
+from trainers import DQNTrainer
+
+SOUND = [DQNTrainer, trainers.ParametricDQNTrainer, trainers.C51Trainer, trainers.QRDQNTrainer, MunchausenTrainer, REMTrainer]
+
+
+@pytest.mark.parametrize("cls", SOUND)
+def test_sound_trainers_pass(cls):
+    check_trainer(cls)
+
+
+class Reduces(DQNTrainer):
+    def compute_loss(self, batch, target):
+        return super().compute_loss(batch, target).mean()
+
+
+class Broadcasts(DQNTrainer):
+    def compute_loss(self, batch, target):
+        return (self.network.at(batch.state, batch.action)[:, None] - target).square().mean(1)
+
+
+class NeverEnds(DQNTrainer):
+    def compute_target(self, batch):
+        return batch.reward + 0.9 * self.target_network.at(batch.next_state, self.next_action(batch))
+
+
+class IgnoresMasks(DQNTrainer):
+    def compute_target(self, batch):
+        return batch.reward + batch.discount * self.target_network.values(batch.next_state).amax(1)
+
+
+class TrainsItsTarget(DQNTrainer):
+    def compute_loss(self, batch, target):
+        self.target_network.requires_grad_(True)
+        return super().compute_loss(batch, self.compute_target(batch))
+
+
+class DividesBySize(DQNTrainer):
+    def compute_loss(self, batch, target):
+        return super().compute_loss(batch, target) / len(batch)
+
+
+class KeepsSecrets(DQNTrainer):
+    first_step = None
+
+    def compute_loss(self, batch, target):
+        self.first_step = self.steps_done if self.first_step is None else self.first_step
+        return super().compute_loss(batch, target) * (1 + self.first_step)
+
+
+class Myopic(DQNTrainer):
+    def compute_target(self, batch):
+        return batch.reward + torch.zeros_like(batch.discount)
+
+
+BROKEN = [Reduces, Broadcasts, NeverEnds, IgnoresMasks, TrainsItsTarget, DividesBySize, KeepsSecrets, Myopic]
+
+
+@pytest.mark.parametrize(("cls", "rule"), list(zip(BROKEN, RULES, strict=True)))
+def test_each_rule_catches_its_trainer(cls, rule):
+    with pytest.raises(AssertionError, match=f"{cls.__name__} breaks the rule '{rule}'"):
+        check_trainer(cls)
+
+
+def test_a_rule_can_be_waived_by_name():
+    check_trainer(Myopic, waive=["solves_tiny_mdp"])
+    with pytest.raises(rlcore.ConfigError, match="Did you mean 'solves_tiny_mdp'"):
+        check_trainer(Myopic, waive=["solves_mdp"])
