@@ -39,7 +39,13 @@ class Trial:
 def policies(truth: World) -> dict[str, Table]:
     logging, optimal = truth.logging_policy, truth.optimal_policy()
     worst = np.eye(len(truth.actions))[np.where(truth.allowed, truth.q_values(logging), np.inf).argmin(1)]
-    return {"better": 0.6 * logging + 0.4 * optimal, "equal": logging, "worse": 0.8 * logging + 0.2 * worst, "far": optimal, "far worse": worst}
+    return {
+        "better": 0.6 * logging + 0.4 * optimal,
+        "equal": logging,
+        "worse": 0.8 * logging + 0.2 * worst,
+        "far": optimal,
+        "far worse": worst,
+    }
 
 
 def logs_with_states(truth: World, episodes: int, seed: int) -> pa.Table:
@@ -52,7 +58,12 @@ def as_rule(truth: World, policy: Table) -> Rule:
     def rule(rows: pa.Table) -> pa.Table:
         shares = policy[rows["number"].to_numpy()]
         lengths, actions = (shares > 0).sum(1), pa.array(truth.actions).take(np.nonzero(shares)[1])
-        return pa.table({"actions": values.lists(lengths, actions), "probabilities": values.lists(lengths, pa.array(shares[shares > 0]))})
+        return pa.table(
+            {
+                "actions": values.lists(lengths, actions),
+                "probabilities": values.lists(lengths, pa.array(shares[shares > 0])),
+            }
+        )
 
     return rule
 
@@ -62,7 +73,9 @@ def run_trials(name: str, episodes: int, seeds: range) -> list[Trial]:
     truth, trials = world(name), []
     candidates = {label: (policy, truth.value(policy)) for label, policy in policies(truth).items()}
     for seed in seeds:
-        config = rlcore.Config.load(config_for(name, logs_with_states(truth, episodes, seed)), {"data.split": {"validation": 0, "test": 0}})
+        config = rlcore.Config.load(
+            config_for(name, logs_with_states(truth, episodes, seed)), {"data.split": {"validation": 0, "test": 0}}
+        )
         store = prepare(config.data, keep_rows=True)
         sample = load_sample(store, "train", Discounting(truth.gamma), len(store))
         assert sample
@@ -80,11 +93,22 @@ def summarise(trials: list[Trial]) -> dict[str, float]:
     That error is taken from the quartiles over the repeats, so that a few wild estimates excuse nothing.
     """
     spreads = {
-        label: iqr([each.error("wdr") - each.found.logged.value for each in trials if each.policy == label and each.found.logged], scale="normal")
+        label: iqr(
+            [
+                each.error("wdr") - each.found.logged.value
+                for each in trials
+                if each.policy == label and each.found.logged
+            ],
+            scale="normal",
+        )
         for label in {each.policy for each in trials}
     }
     right = [(each, "better" if each.lift > 0 else "worse" if each.lift < 0 else None) for each in trials]
-    plain = [each.found.verdict == verdict for each, verdict in right if verdict and abs(each.lift) >= 4 * spreads[each.policy]]
+    plain = [
+        each.found.verdict == verdict
+        for each, verdict in right
+        if verdict and abs(each.lift) >= 4 * spreads[each.policy]
+    ]
     intervals = [(each, each.found.policy, each.found.lift) for each in trials if each.found.policy and each.found.lift]
     return {
         "value covered": float(np.mean([policy.low <= each.value <= policy.high for each, policy, _ in intervals])),
@@ -98,7 +122,10 @@ def summarise(trials: list[Trial]) -> dict[str, float]:
 
 def peer_error(name: str, episodes: int, seed: int, folder: Path) -> float:
     truth = world(name)
-    logs, optimal = logs_with_states(truth, episodes, seed).sort_by([("episode", "ascending"), ("step", "ascending")]), truth.optimal_policy()
+    logs, optimal = (
+        logs_with_states(truth, episodes, seed).sort_by([("episode", "ascending"), ("step", "ascending")]),
+        truth.optimal_policy(),
+    )
     codes = [column.combine_chunks().dictionary_encode().indices.to_numpy() for column in truth.features.columns]
     np.savez(
         folder / "logs.npz",
@@ -123,7 +150,7 @@ def main() -> None:
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.repeats)
     verdicts, by_policy, errors = [], [], []
     with scratch() as folder:
-        for name, episodes in ((name, episodes) for name in arguments.worlds for episodes in SIZES[name]):
+        for name, episodes in [(each, size) for each in arguments.worlds for size in SIZES[each]]:
             trials, cell = run_trials(name, episodes, seeds), [name, f"{episodes:,}"]
             found = summarise(trials)
             shares = [f"{found[key]:.1%}" for key in ("value covered", "lift covered", "wrong")]
@@ -132,9 +159,14 @@ def main() -> None:
             each = (summarise([trial for trial in trials if trial.policy == label]) for label in policies(world(name)))
             by_policy.append([*cell, *(f"{one['value covered']:.0%}, {one['width']:.3g}" for one in each)])
             far = [[trial.error(estimator) for trial in trials if trial.policy == "far"] for estimator in WHOLE_EPISODE]
-            far.append([peer_error(name, episodes, seed, folder) for seed in seeds[: arguments.peer_repeats]] or [np.nan])
+            far.append(
+                [peer_error(name, episodes, seed, folder) for seed in seeds[: arguments.peer_repeats]] or [np.nan]
+            )
             errors.append([*cell, *(f"{np.sqrt(np.mean(np.square(one))):.3g}" for one in far)])
-    print_table(["world", "episodes", "value covered", "lift covered", "wrong verdicts", "plain lifts found", "median width"], verdicts)
+    print_table(
+        ["world", "episodes", "value covered", "lift covered", "wrong verdicts", "plain lifts found", "median width"],
+        verdicts,
+    )
     print_table(["world", "episodes", "better", "equal", "worse", "far", "far worse"], by_policy)
     print_table(["world", "episodes", *WHOLE_EPISODE, "d3rlpy's FQE"], errors)
 

@@ -11,7 +11,9 @@ from benchmarks.tools import print_table, scratch
 from benchmarks.worlds import EPISODES, config_for, world
 from rlcore.run.checkpoints import Checkpoints
 
-VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in ("dqn", "parametric_dqn", "c51", "qr_dqn")}
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    name: (name, {}) for name in ("dqn", "parametric_dqn", "c51", "qr_dqn")
+}
 TABLE = {"network.type": "table", "trainer.lr": 0.03}
 VARIANTS |= {"table": ("dqn", TABLE), "table_batch_1": ("dqn", TABLE | {"run.batch_size": 1, "run.steps": 100_000})}
 
@@ -25,7 +27,9 @@ def values(name: str, variant: str, seed: int, folder: Path) -> tuple[float, flo
     last, checkpoint = experiment.trainer(), Checkpoints(run.dir / "checkpoints").newest()
     assert checkpoint and run.evaluation and run.evaluation.policy
     last.load_state_dict(checkpoint.part("trainer."))
-    shipped, final = (truth.value(truth.table_of(each)) for each in (rlcore.load_policy(run.dir), experiment.policy(last)))
+    shipped, final = (
+        truth.value(truth.table_of(each)) for each in (rlcore.load_policy(run.dir), experiment.policy(last))
+    )
     interval = run.evaluation.policy
     return shipped, final, f"{run.evaluation.verdict} [{interval.low:.3f}, {interval.high:.3f}]"
 
@@ -40,12 +44,23 @@ def main() -> None:
     def rows(folder: Path) -> Iterator[list[str]]:
         for name in arguments.worlds:
             for variant in arguments.variants:
-                shipped, last, verdicts = zip(*(values(name, variant, seed, folder) for seed in range(arguments.seeds)), strict=True)
+                shipped, last, verdicts = zip(
+                    *(values(name, variant, seed, folder) for seed in range(arguments.seeds)), strict=True
+                )
                 each = ", ".join(f"{value:.3f}" for value in shipped)
-                yield [name, variant, f"{statistics.median(shipped):.3f}", each, f"{statistics.median(last):.3f}", "; ".join(verdicts)]
+                yield [
+                    name,
+                    variant,
+                    f"{statistics.median(shipped):.3f}",
+                    each,
+                    f"{statistics.median(last):.3f}",
+                    "; ".join(verdicts),
+                ]
 
     with scratch() as folder:
-        print_table(["logs", "trainer", "median", "each seed", "median, last weights", "verdicts"], rows(folder / "run"))
+        print_table(
+            ["logs", "trainer", "median", "each seed", "median, last weights", "verdicts"], rows(folder / "run")
+        )
 
 
 if __name__ == "__main__":

@@ -211,7 +211,8 @@ def _solves_tiny_mdp(bench: _Bench) -> None:
     right = best.tolist() == [1, 2] and torch.allclose(found, torch.tensor([1.6, 2.0]), atol=0.2)
     _require(
         right,
-        f"expected actions [1, 2] worth [1.6, 2.0], but it learned {best.tolist()} worth {[round(each, 2) for each in found.tolist()]}",
+        f"expected actions [1, 2] worth [1.6, 2.0], but it learned {best.tolist()} worth "
+        f"{[round(each, 2) for each in found.tolist()]}",
     )
 
 

@@ -45,7 +45,12 @@ def offers_config(logs=None, trainer="dqn", **data):
     if trainer == "parametric_dqn":
         columns["action_features"] = catalogue("abc")
     path = offers() if logs is None else logs
-    return {"data": {"path": path, **columns, **data}, "gamma": 0.9, "trainer": {"type": trainer}, "run": {"dir": "run"}}
+    return {
+        "data": {"path": path, **columns, **data},
+        "gamma": 0.9,
+        "trainer": {"type": trainer},
+        "run": {"dir": "run"},
+    }
 
 
 def catalogue(labels):

@@ -8,24 +8,36 @@ from tests.helpers import RLCORE, write_config
 
 
 def test_help_does_not_import_torch():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "rlcore", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "rlcore", "--help"], capture_output=True, text=True
+    )
     assert "sweep" in done.stdout and "typer" in done.stderr and "torch" not in done.stderr
 
 
 def test_json_is_all_that_is_printed(cli):
     config = write_config(**{"data.features": ["*"]})
-    assert {"rows": 600, "episodes": 200, "transitions": 600, "actions": 3}.items() <= json.loads(cli("check", config, "--json")[1]).items()
+    assert {"rows": 600, "episodes": 200, "transitions": 600, "actions": 3}.items() <= json.loads(
+        cli("check", config, "--json")[1]
+    ).items()
     _, out, err = cli("check", config)
     assert "Episodes" in out and "Warning" not in out and "Warning" in err
     assert cli("train", config)[0] == 0
     found = json.loads(cli("evaluate", "run", "--data", "logs.parquet", "--json")[1])
-    assert found["episodes"] == 200 and set(found["lift"]) == {"value", "low", "high"} and len(found["estimators"]) == 10
+    assert (
+        found["episodes"] == 200 and set(found["lift"]) == {"value", "low", "high"} and len(found["estimators"]) == 10
+    )
     assert "sequential_dr" in cli("evaluate", "run")[1]
 
 
 def test_mistakes_exit_2(cli):
     config = write_config()
-    mistakes = [("train", "absent.yaml"), ("train", config, "steps"), ("evaluate", "."), ("export", ".", "--out", "x.onnx"), ("train",)]
+    mistakes = [
+        ("train", "absent.yaml"),
+        ("train", config, "steps"),
+        ("evaluate", "."),
+        ("export", ".", "--out", "x.onnx"),
+        ("train",),
+    ]
     assert [cli(*each)[:2] for each in mistakes] == [(2, "")] * len(mistakes)
 
 

@@ -38,14 +38,26 @@ def test_configs(checkout, cli, name):
 
 
 def test_a_custom_head_and_network_work_with_every_command(cli):
-    types = {"trainer.type": f"{EXAMPLES / 'rem.py'}:REMTrainer", "network": {"type": f"{EXAMPLES / 'residual_network.py'}:Residual"}}
+    types = {
+        "trainer.type": f"{EXAMPLES / 'rem.py'}:REMTrainer",
+        "network": {"type": f"{EXAMPLES / 'residual_network.py'}:Residual"},
+    }
     config = write_config(**types, **{"trainer.caution": 0.5})
     assert cli("train", config)[0] == cli("train", config, "--resume", "run.steps=30")[0] == 0
-    for command in (["evaluate"], ["report"], ["predict", "logs.parquet", "--out", "out.csv"], ["export", "--out", "policy.onnx"]):
+    for command in (
+        ["evaluate"],
+        ["report"],
+        ["predict", "logs.parquet", "--out", "out.csv"],
+        ["export", "--out", "policy.onnx"],
+    ):
         assert cli(command[0], "run", *command[1:], "--allow-code")[0] == 0
 
     state = {"x": 1.5, "plan": "plus", "allowed": ["a", "c"]}
-    served = subprocess.run([sys.executable, "-X", "importtime", EXAMPLES / "serve_onnx.py", "policy.onnx", json.dumps(state)], capture_output=True, text=True)
+    served = subprocess.run(
+        [sys.executable, "-X", "importtime", EXAMPLES / "serve_onnx.py", "policy.onnx", json.dumps(state)],
+        capture_output=True,
+        text=True,
+    )
     assert served.stdout.strip() == rlcore.load_policy("run", allow_code=True).act(state).action
     assert not re.search(r"\| +(torch|rlcore)\b", served.stderr)
 
@@ -58,7 +70,10 @@ def test_observer(monkeypatch, capsys):
 
 def test_a_hand_written_loop_equals_train(monkeypatch):
     run_example(monkeypatch, "own_loop.py", write_config(), "run.dir=by_hand")
-    assert Path("by_hand/policy/weights.safetensors").read_bytes() == (rlcore.train("config.yaml").dir / "policy/weights.safetensors").read_bytes()
+    assert (
+        Path("by_hand/policy/weights.safetensors").read_bytes()
+        == (rlcore.train("config.yaml").dir / "policy/weights.safetensors").read_bytes()
+    )
 
 
 def test_known_worlds(monkeypatch, capsys):
@@ -66,7 +81,9 @@ def test_known_worlds(monkeypatch, capsys):
     assert "True values: logged -29.373" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+)
 def test_docs(page, checkout, cli, monkeypatch):
     """Python blocks run, as do rlcore commands in `sh` blocks; a block that begins with `# name.ext` is that file."""
     for name, value in {"steps": 10, "batch_size": 32}.items():
@@ -99,4 +116,6 @@ def test_the_reference_names_every_key():
     config = rlcore.Config.load({"data": {"path": "x", "features": "x", "action": "a", "reward": "r"}})
     sections = [config, config.data, config.data.split, config.network, config.policy, config.run]
     sections += [getattr(rlcore.trainers, name)() for name in rlcore.trainers.__all__ if name.endswith("Config")]
-    assert [key for section in sections for key in type(section).model_fields if not re.search(rf"[`.]{key}`", text)] == []
+    assert [
+        key for section in sections for key in type(section).model_fields if not re.search(rf"[`.]{key}`", text)
+    ] == []

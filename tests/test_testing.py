@@ -8,7 +8,14 @@ from examples.rem import REMTrainer
 from rlcore.testing import RULES, check_trainer
 from trainers import DQNTrainer
 
-SOUND = [DQNTrainer, trainers.ParametricDQNTrainer, trainers.C51Trainer, trainers.QRDQNTrainer, MunchausenTrainer, REMTrainer]
+SOUND = [
+    DQNTrainer,
+    trainers.ParametricDQNTrainer,
+    trainers.C51Trainer,
+    trainers.QRDQNTrainer,
+    MunchausenTrainer,
+    REMTrainer,
+]
 
 
 @pytest.mark.parametrize("cls", SOUND)

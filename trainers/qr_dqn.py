@@ -8,7 +8,7 @@ from rlcore.functional import quantile_huber_loss
 class QRDQNConfig(TrainerConfig):
     type: str = "qr_dqn"
     quantiles: int = Field(51, ge=2, le=10_000)
-    huber_delta: float | None = Field(None, gt=0)  # by default, a small share of the returns' spread
+    huber_delta: float | None = Field(None, gt=0)  # by default, a quarter of the returns' spread
 
 
 class QRDQNTrainer(Trainer):
@@ -29,7 +29,7 @@ class QRDQNTrainer(Trainer):
     @property
     def kappa(self) -> float:
         # A large one turns quantiles into expectiles, whose mean is not the return's.
-        return self.config.huber_delta or 0.05 * self.scale.spread
+        return self.config.huber_delta or 0.25 * self.scale.spread
 
     @property
     def loss_unit(self) -> float:

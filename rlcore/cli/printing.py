@@ -33,7 +33,7 @@ def summary(found: dict[str, Any]) -> str:
     splits = ", ".join(f"{count:,} {split}" for split, count in found["transitions_by_split"].items())
     overview = {
         "Rows": f"{found['rows']:,}",
-        "Episodes": f"{found['episodes']:,}, of {lengths['min']:,} to {lengths['max']:,} rows (mean {lengths['mean']:,.1f})",
+        "Episodes": f"{found['episodes']:,}, of " + "{min:,} to {max:,} rows (mean {mean:,.1f})".format(**lengths),
         "Ends": f"{ends['terminal']:,} terminal, {ends['truncated']:,} truncated",
         "Transitions": f"{found['transitions']:,} ({splits})",
         "Propensities": f"{propensities['min']:.3g} to {propensities['max']:.3g}" if propensities else "not logged",

@@ -175,15 +175,20 @@ class _Drafter:
     def _endings(self) -> list[str]:
         lines, flagged = [], bool({"terminal", "truncated"} & self.roles.keys())
         if "episode" in self.roles and not flagged:
-            reason = "no column marks an end; use terminal if last rows really end episodes, or replace this by inactive_after"
+            reason = (
+                "no column marks an end; use terminal if last rows really end episodes, or replace this by "
+                "inactive_after"
+            )
             lines.append(self._guess("episode_end", "truncated", reason))
         elif "episode" not in self.roles:
             lines.append(
-                f"  # No repeating id was found, so {'the flags cut the rows into episodes' if flagged else 'each row is a one-step episode'}."
+                "  # No repeating id was found, so "
+                f"{'the flags cut the rows into episodes' if flagged else 'each row is a one-step episode'}."
             )
         if "propensity" not in self.roles:
             lines.append(
-                "  # No propensity was found. Without one the verdict is inconclusive, unless assume_unconfounded is true."
+                "  # No propensity was found. Without one the verdict is inconclusive, unless "
+                "assume_unconfounded is true."
             )
         return lines
 
@@ -225,10 +230,8 @@ class _Drafter:
         if self._is_time(name):
             return "a raw time rarely carries over to later days"
         distinct = len(column.unique())
-        is_id = (
-            _ID.fullmatch(words)
-            or any(re.fullmatch(pattern, words) for pattern in _NAMES["episode"][:2])
-            and distinct > 20
+        is_id = _ID.fullmatch(words) or (
+            any(re.fullmatch(pattern, words) for pattern in _NAMES["episode"][:2]) and distinct > 20
         )
         if is_id or (pa.types.is_string(column.type) and distinct > max(100, 0.5 * len(column))):
             return "it looks like an id; if it names a kind of thing, add it to features and categorical"

@@ -42,7 +42,7 @@ def hash_text(text: pa.Array) -> Hashes:
     return mix(row_sums(weights[values.positions(lengths)] * characters, lengths) + lengths.astype(np.uint64))
 
 
-def hash_matrix(matrix: NDArray[np.floating]) -> Hashes:
+def hash_matrix(matrix: np.ndarray) -> Hashes:
     """One hash for each row of numbers, compared as float32."""
     bits = (matrix.astype(np.float32) + np.float32(0)).view(np.uint32)  # adding 0 turns -0 into 0
     return mix((bits * (mix(np.arange(bits.shape[1])) | np.uint64(1))).sum(1, dtype=np.uint64))
@@ -61,10 +61,8 @@ def hash_content(column: pa.Array) -> Hashes:
             keys, items = flat.flatten()
             return row_sums(_keyed(hash_text(values.as_text(keys)), hash_content(items)), lengths)
         return row_sums(_keyed(mix(values.positions(lengths)), hash_content(flat)), lengths)
-    if pa.types.is_string(column.type):
-        hashes = hash_text(column)
-    else:
-        hashes = hash_matrix(values.as_numbers(column)[:, None])
+    is_text = pa.types.is_string(column.type)
+    hashes = hash_text(column) if is_text else hash_matrix(values.as_numbers(column)[:, None])
     return np.where(values.is_null(column), np.uint64(0), hashes)
 
 

@@ -179,7 +179,7 @@ class _Attempt:
         actions, items = codec.actions, None
         if isinstance(actions, LabelledActions):
             update: dict[str, Any] = {
-                "flag_order": self.survey.flags and (actions.flag_order or actions.labels) or None
+                "flag_order": (self.survey.flags and (actions.flag_order or actions.labels)) or None
             }
             if actions.encoder:
                 if not config.action_features:

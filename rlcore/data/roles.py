@@ -26,7 +26,7 @@ class Roles:
 
 def _named(config: DataConfig, keys: tuple[str, ...]) -> dict[str, str]:
     """The config key that names each column."""
-    found = {}
+    found: dict[str, str] = {}
     for key in keys:
         value = getattr(config, key) or []
         found |= dict.fromkeys([value] if isinstance(value, str) else value, f"data.{key}")

@@ -32,7 +32,7 @@ def id_text(rows: pa.RecordBatch, columns: list[str]) -> pa.Array:
 
 
 def with_sort_keys(rows: pa.RecordBatch, config: DataConfig) -> pa.RecordBatch:
-    keys = {}
+    keys: dict[str, np.ndarray | pa.Array] = {}
     if config.episode:
         ids = id_text(rows, config.episode).fill_null("")
         keys |= {ID_HASH: hash_text(ids), ID: ids}

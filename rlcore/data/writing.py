@@ -90,7 +90,11 @@ class StoreWriter:
         state = self.codec.encoder.encode(rows, self._reporter(rows, source, source < stop))
         here = self._situations(rows, state, config.action, config.allowed_actions, report)
         report(_missing(rows[config.action], here.key), str(config.action), "a null action", "log the action taken.")
-        columns = {"outcomes": self._outcomes(rows, decision, report), "source": source, "flags": marks}
+        columns: dict[str, np.ndarray] = {
+            "outcomes": self._outcomes(rows, decision, report),
+            "source": source,
+            "flags": marks,
+        }
         columns["gap"] = self._gaps(rows, source, marks, report)
         if config.propensity:
             columns["propensity"] = propensity = _numbers(rows, config.propensity).astype(np.float32)

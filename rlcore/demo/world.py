@@ -68,7 +68,8 @@ class World:
     def logs(self, episodes: int, seed: int, most_steps: int = 1000) -> pa.Table:
         """Episodes of the logging policy; one that reaches `most_steps` is truncated."""
         random = np.random.default_rng(seed)
-        episode, state, steps = np.arange(episodes), random.choice(len(self.start), episodes, p=self.start), []
+        episode, state = np.arange(episodes), random.choice(len(self.start), episodes, p=self.start)
+        steps: list[tuple[np.ndarray, ...]] = []
 
         def draw(probabilities: Table) -> NDArray[np.int64]:
             bounds = probabilities.cumsum(1)

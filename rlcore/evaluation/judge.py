@@ -151,7 +151,10 @@ class Judge:
         """The headline: the smallest intervals that hold both WDR's and fitted Q evaluation's."""
         logged, evidence, baseline = self.sample.episodes, self._evidence(fit, outcome), self.logged_value(outcome)
         columns = (each[:, outcome] for each in (logged.outcomes, values.q, values.v))
-        draws = {"wdr": estimators.wdr(estimators.partial_returns(weights, *columns)), "fqe": self._fitted_q(fit, outcome)}
+        draws = {
+            "wdr": estimators.wdr(estimators.partial_returns(weights, *columns)),
+            "fqe": self._fitted_q(fit, outcome),
+        }
         found = {name: evidence.interval(each) for name, each in draws.items()}
         lifts = {name: evidence.interval(each, baseline) for name, each in draws.items()}
         base = Evidence(self._episodes.boot.groups, evidence.seen).interval(baseline)

@@ -14,7 +14,9 @@ from rlcore.data.store import Store
 from rlcore.functional.returns import reverse_scan
 from rlcore.training.scale import return_bounds
 
-Floats, Indices, Marks = NDArray[np.float64], NDArray[np.int64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Marks = NDArray[np.bool_]
 _LONGEST_HORIZON = 10_000
 
 

@@ -1,7 +1,7 @@
 """What the estimators need from a model of the logs."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import scipy.sparse as sparse
@@ -11,7 +11,7 @@ from rlcore.evaluation.logged import Floats, Indices
 
 # A policy's probabilities: a row for each logged decision, and a column for each action of the store
 # (each label, or each inline candidate).
-Target = sparse.csr_array
+Target: TypeAlias = sparse.csr_array
 
 
 def logged_items(store: Store, rows: Indices) -> Indices:

@@ -35,7 +35,7 @@ def _with_constant(*parts: Tensor) -> Tensor:
     return torch.cat([*parts, torch.ones(len(parts[0]), 1)], 1)
 
 
-def _bellman_inverse(gram: Floats, onward: Floats) -> Floats:
+def _bellman_inverse(gram: Floats, onward: Floats) -> np.ndarray:
     """The inverse of (gram + ridge - onward), which solves a linear TD fixed point (Bradtke and Barto, 1996).
 
     The last feature is the constant. Off-policy, the fixed point need not be stable; the ridge grows until it is.

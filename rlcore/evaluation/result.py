@@ -60,7 +60,8 @@ class Evaluation:
 
         headline = estimates({name: saved[name] for name in ("logged", "policy", "lift")})
         metrics = {name: Comparison(**estimates(each)) for name, each in saved["metrics"].items()}
-        return cls(**saved | headline | {"estimators": estimates(saved["estimators"]), "metrics": metrics})
+        fields: dict[str, Any] = saved | headline | {"estimators": estimates(saved["estimators"]), "metrics": metrics}
+        return cls(**fields)
 
     def __str__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]

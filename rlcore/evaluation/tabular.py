@@ -76,7 +76,13 @@ class TabularModel:
         typical = np.sqrt(np.square(errors[~once]).mean(0)) if not once.all() else logged.returns.std(0)
         errors[once] = typical * np.random.default_rng(0).choice([-1, 1], (once.sum(), 1))
         weights = (occupancy[self._pair_state] * shares / counts.visits)[self.pair]
-        return FittedQ(v[logged.first], errors, weights, min(1.0, float(lost.sum()) / len(logged.first)), by_row @ q / (lost.sum() or 1))
+        return FittedQ(
+            v[logged.first],
+            errors,
+            weights,
+            min(1.0, float(lost.sum()) / len(logged.first)),
+            by_row @ q / (lost.sum() or 1),
+        )
 
     def _occupancy(self, shares: Floats) -> Floats:
         """The discounted visits to each state, of as many episodes as were logged, under these shares."""
@@ -93,7 +99,7 @@ class TabularModel:
 
     def _count(self, used: Marks) -> _Counts:
         logged, pair = self.logged, self.pair
-        visits = np.bincount(pair, used, self._pairs)
+        visits = np.bincount(pair, used, self._pairs).astype(np.float64)
         # Truncated rows show that the episode went on, but not where; the pair's other rows say that.
         linked = np.flatnonzero(used & (logged.carry > 0))
         going_on = np.bincount(pair, used * logged.discount, self._pairs) / np.maximum(visits, 1)
@@ -137,12 +143,18 @@ class TabularModel:
         if self.logged.horizon is None and self.logged.discount.max() > 0.999:
             # Undiscounted, a pair seen once, leading back to its own state, would hold the policy for ever.
             trapped = self._never_end(shares, counts)
-            shares, lacking = np.where(trapped[self._pair_state], counts.logged_share, shares), np.maximum(lacking, trapped)
+            shares, lacking = (
+                np.where(trapped[self._pair_state], counts.logged_share, shares),
+                np.maximum(lacking, trapped),
+            )
         return shares, np.where(lacking > 1e-5, lacking, 0)
 
     def _never_end(self, shares: Floats, counts: _Counts) -> Marks:
         """The states from which, by these counts, the policy cannot reach an end."""
-        moves = sparse.csr_array((shares, (self._pair_state, np.arange(self._pairs))), (self._states, self._pairs)) @ counts.moves
+        moves = (
+            sparse.csr_array((shares, (self._pair_state, np.arange(self._pairs))), (self._states, self._pairs))
+            @ counts.moves
+        )
         moves.eliminate_zeros()
         exits = np.flatnonzero(moves.sum(1) < 1 - 1e-9)
         return np.isinf(dijkstra(moves.T, indices=exits, unweighted=True, min_only=True))

@@ -73,7 +73,8 @@ def rule_target(rule: Rule, store: Store, rows: Indices) -> Target:
         at = int(wrong.argmax())
         hint = suggestion(str(actions[at]), store.codec.labels[:1000]) if items[at] == ABSENT else ""
         raise DataError(
-            f"The policy chose an action that is unknown or not allowed in {len(np.unique(owner[wrong])):,} rows, first "
+            f"The policy chose an action that is unknown or not allowed in {len(np.unique(owner[wrong])):,} "
+            "rows, first "
             f"{actions[at].as_py()!r} in row {owner[at]} of the table that it was given.{hint}"
         )
     return sparse.csr_array((shares[used], (owner[used], items[used])), (len(rows), _columns(store)))

@@ -50,7 +50,8 @@ class Findings:
             )
             found.append(
                 f"Too few effective episodes: of {self.episodes:,} in {self.groups:,} independent groups, only about "
-                f"{self.effective_episodes:.0f} speak for this policy. At least {_roughly(self.episodes * (factor - 1))} "
+                f"{self.effective_episodes:.0f} speak for this policy. At least "
+                f"{_roughly(self.episodes * (factor - 1))} "
                 "more episodes would help."
             )
         return found
@@ -93,7 +94,8 @@ def decide(lift: Estimate, episodes: int) -> tuple[Verdict, str]:
     factor = 2 * (margin / lift.value) ** 2  # margins shrink with the square root; twice that for a fair chance
     return (
         "inconclusive",
-        f"{reason} If it really is {lift.value:.3g}, roughly {_roughly(episodes * (factor - 1))} more episodes would show it.",
+        f"{reason} If it really is {lift.value:.3g}, roughly {_roughly(episodes * (factor - 1))} more "
+        "episodes would show it.",
     )
 
 

@@ -46,7 +46,8 @@ class QNetwork(nn.Module):
         self.body.train()
         if hidden.dim() != 2 or len(hidden) != 2:
             raise ConfigError(
-                f"{type(self.body).__name__}.forward must return [rows, width]; for 2 rows it gave {list(hidden.shape)}."
+                f"{type(self.body).__name__}.forward must return [rows, width]; for 2 rows it gave "
+                f"{list(hidden.shape)}."
             )
         return hidden.shape[1]
 

@@ -30,7 +30,10 @@ from rlcore.run.reporting import write_report
 
 logger = logging.getLogger(__name__)
 _NO_SPLIT = SplitConfig(validation=0, test=0)
-_OVERLAP = "These logs overlap the ones that the policy was trained on, so the estimates flatter it. Use later or held-out logs."
+_OVERLAP = (
+    "These logs overlap the ones that the policy was trained on, so the estimates flatter it. Use later or "
+    "held-out logs."
+)
 
 
 def evaluate(run: str | os.PathLike[str], data: Any = None, *, allow_code: bool = False) -> Evaluation:
@@ -93,7 +96,10 @@ def _judge(
     if sample is None:
         if split != "test":
             raise DataError("These logs hold no decisions to evaluate.")
-        reason = "The test split is empty. Hold out some episodes with data.split.test, or evaluate on other logs with --data."
+        reason = (
+            "The test split is empty. Hold out some episodes with data.split.test, or evaluate on other logs "
+            "with --data."
+        )
         return Evaluation(reasons=[reason], metrics=dict.fromkeys(store.description.metrics, Comparison())), None
     judge, target = Judge(store, sample), target_for(sample.steps.rows)
     return judge.evaluate(target, objective.data.assume_unconfounded), (judge, target)

@@ -17,7 +17,8 @@ from rlcore.training.scale import LoggedReturns
 from rlcore.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-Scalars, Histograms = dict[str, float], dict[str, tuple[Any, Any]]
+Scalars = dict[str, float]
+Histograms = dict[str, tuple[Any, Any]]
 _WATCHED_ROWS, _JUDGED_ROWS, _ACTIONS_DRAWN = 2048, 200_000, 25
 
 

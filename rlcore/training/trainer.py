@@ -91,7 +91,7 @@ class Trainer:
         return self.scale.spread**2
 
     def stiffness(self, batch: Batch) -> Tensor | float:
-        """How firmly each row's loss holds its Q-value, where a squared error is 1. The CQL penalty is scaled to match."""
+        """How firmly a row's loss holds its Q-value, a squared error being 1. The CQL penalty is scaled to match."""
         return 1.0
 
     # What a subclass calls.
@@ -227,7 +227,7 @@ class Trainer:
                 vars(network)["memory"] = None
 
     def _seed_step(self) -> None:
-        """Randomness in hooks depends on the step alone: the same after a resume, and in each micro-batch and worker."""
+        """Hooks draw by the step alone: the same after a resume, and in each micro-batch and worker."""
         seed = (self.task.seed * 0x9E3779B1 + self.steps_done + 1) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.task.device.type == "cuda":

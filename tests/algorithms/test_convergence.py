@@ -83,7 +83,11 @@ def test_masks_hold_in_targets_and_predictions(kind):
 
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_the_shipped_policy_obeys_bcq(kind):
-    end = fit(config(kind, chain()), {"trainer.bcq_threshold": 0.3, "policy.temperature": 4}).predict(STATES).to_pylist()[1]
+    end = (
+        fit(config(kind, chain()), {"trainer.bcq_threshold": 0.3, "policy.temperature": 4})
+        .predict(STATES)
+        .to_pylist()[1]
+    )
     assert end["action"] == "b"
     assert end["probabilities"] == pytest.approx([1 / (1 + np.e), np.e / (1 + np.e), 0], abs=0.02)
 
@@ -102,14 +106,18 @@ def test_huber_loss_resists_outliers():
     logs = pa.table({"state": ["s"] * 10, "action": ["a"] * 10, "reward": [0] * 9 + [100], "allowed": [["a"]] * 10})
     settings = config("dqn", logs, episode=None, order=None, terminal=None)
     assert q_table(fit(settings, {"trainer.loss": "mse"}), logs)[0]["a"] == pytest.approx(10, abs=0.5)
-    assert q_table(fit(settings, {"trainer.loss": "huber", "trainer.huber_delta": 9}), logs)[0]["a"] == pytest.approx(1, abs=0.2)
+    assert q_table(fit(settings, {"trainer.loss": "huber", "trainer.huber_delta": 9}), logs)[0]["a"] == pytest.approx(
+        1, abs=0.2
+    )
 
 
 @pytest.mark.parametrize("kind", ["c51", "qr_dqn"])
 def test_the_distribution_of_returns_is_learned(kind):
     start = fit(config(kind, chain()), {"trainer.target": "sarsa"}).distribution(STATES).to_pylist()[0]
     returns, probabilities = np.array(start["returns"][0]), np.array(start["probabilities"][0])
-    assert [probabilities[abs(returns - each) < 1].sum() for each in (1, 3, 5)] == pytest.approx([0.6, 0.3, 0.1], abs=0.06)
+    assert [probabilities[abs(returns - each) < 1].sum() for each in (1, 3, 5)] == pytest.approx(
+        [0.6, 0.3, 0.1], abs=0.06
+    )
 
 
 @pytest.mark.parametrize(("v_max", "warns"), [(3, True), (8, False), (None, False)])
@@ -124,8 +132,15 @@ def test_an_item_that_no_log_shows_is_scored_by_its_features():
     prices, random = np.linspace(0, 1, 21), np.random.default_rng(0)
     item, x = random.choice(np.delete(np.arange(21), 10), 2000), random.choice([-1.0, 1.0], 2000)
     items = {"path": pa.table({"item": np.arange(21), "price": prices}), "key": "item", "features": ["price"]}
-    data = {"path": pa.table({"x": x, "item": item, "reward": x * prices[item] + 1}), "features": ["x"], "action": "item"}
-    settings = {"data": data | {"reward": "reward", "action_features": items}, "trainer": {"type": "parametric_dqn", "lr": 0.01}}
+    data = {
+        "path": pa.table({"x": x, "item": item, "reward": x * prices[item] + 1}),
+        "features": ["x"],
+        "action": "item",
+    }
+    settings = {
+        "data": data | {"reward": "reward", "action_features": items},
+        "trainer": {"type": "parametric_dqn", "lr": 0.01},
+    }
     found = q_table(fit(settings, QUICK | {"run.steps": 400}), pa.table({"x": [-1.0, 1.0]}))
     assert [row[10] for row in found] == pytest.approx([0.5, 1.5], abs=0.1)
 
@@ -136,9 +151,34 @@ def test_inline_candidates_of_any_number(form):
     random, rows = np.random.default_rng(0), []
     for episode in range(400):
         sizes = random.permutation(4)[: random.integers(1, 5)].astype(float).tolist()
-        rows.append({"id": episode, "day": 0, "state": "start", "action": form(0.0), "allowed": [form(0.0)], "reward": 0, "done": False})
-        rows.append({"id": episode, "day": 1, "state": "end", "action": form(sizes[0]), "allowed": list(map(form, sizes)), "reward": sizes[0], "done": True, "best": max(sizes)})
+        rows.append(
+            {
+                "id": episode,
+                "day": 0,
+                "state": "start",
+                "action": form(0.0),
+                "allowed": [form(0.0)],
+                "reward": 0,
+                "done": False,
+            }
+        )
+        rows.append(
+            {
+                "id": episode,
+                "day": 1,
+                "state": "end",
+                "action": form(sizes[0]),
+                "allowed": list(map(form, sizes)),
+                "reward": sizes[0],
+                "done": True,
+                "best": max(sizes),
+            }
+        )
     settings = config("parametric_dqn", pa.Table.from_pylist(rows), action_features=None)
-    start, end = fit(settings, {"trainer.cql_weight": 0}).predict(pa.Table.from_pylist([rows[0], rows[1] | {"allowed": [form(1.0), form(3.0), form(2.0)]}])).to_pylist()
+    start, end = (
+        fit(settings, {"trainer.cql_weight": 0})
+        .predict(pa.Table.from_pylist([rows[0], rows[1] | {"allowed": [form(1.0), form(3.0), form(2.0)]}]))
+        .to_pylist()
+    )
     assert start["q_values"] == pytest.approx([np.mean([row["best"] for row in rows[1::2]]) / 2], abs=0.1)
     assert (end["action"], end["q_values"]) == (form(3.0), pytest.approx([1, 3, 2], abs=0.1))

@@ -65,7 +65,12 @@ def slow_transitions(episodes, n_step, timed):
 
 def found_transitions(config, overrides=None):
     batch = every_transition(config, overrides)
-    columns = (batch.state.features[:, 0], batch.reward, batch.discount, batch.next_state.features[:, 0] * (batch.discount > 0))
+    columns = (
+        batch.state.features[:, 0],
+        batch.reward,
+        batch.discount,
+        batch.next_state.features[:, 0] * (batch.discount > 0),
+    )
     return np.array(sorted(zip(*(each.tolist() for each in columns), strict=True)))
 
 
@@ -87,9 +92,15 @@ def test_transitions_follow_the_rules(window, drawn, rules, n_step, timed, rando
     expected = sorted(slow_transitions(episodes, n_step, timed))
     assume(expected)
     with TemporaryDirectory() as cache, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(SortedRows, "windows", lambda rows, *_: ((at, min(at + window, len(rows))) for at in range(0, len(rows), window)))
+        patch.setattr(
+            SortedRows,
+            "windows",
+            lambda rows, *_: ((at, min(at + window, len(rows))) for at in range(0, len(rows), window)),
+        )
         config = settings(pa.Table.from_pylist(random.sample(rows, len(rows))), order="time", cache_dir=cache, **rules)
-        np.testing.assert_allclose(found_transitions(config, {"n_step": n_step, "time_unit": 1 if timed else None}), expected, rtol=1e-5)
+        np.testing.assert_allclose(
+            found_transitions(config, {"n_step": n_step, "time_unit": 1 if timed else None}), expected, rtol=1e-5
+        )
         summary = rlcore.check(config)
     returns = [sum(GAMMA**at * row["reward"] for at, row in enumerate(episode)) for episode, _ in episodes]
     assert (summary["rows"], summary["episodes"], summary["transitions"]) == (len(rows), len(episodes), len(expected))
@@ -112,21 +123,38 @@ def test_row_order_file_boundaries_and_storage_types_change_nothing(seed, files)
     with TemporaryDirectory() as folder:
         for at, rows in enumerate(np.array_split(random.permutation(len(logs)), files)):
             part = logs.take(rows)
-            columns = {name: part[name].cast(random.choice(choices.get(name, [part[name].type]))) for name in random.permutation(logs.column_names)}
+            columns = {
+                name: part[name].cast(random.choice(choices.get(name, [part[name].type])))
+                for name in random.permutation(logs.column_names)
+            }
             pq.write_table(pa.table(columns), Path(folder) / f"{at}.parquet")
         assert stored(offers_config(folder)) == stored(offers_config(logs))
 
 
 def test_with_no_ids_or_flags_each_row_is_an_episode():
-    assert every_transition(settings(pa.Table.from_pylist(rows_from([(0, 1, False, False)] * 3)))).discount.tolist() == [0, 0, 0]
+    assert every_transition(
+        settings(pa.Table.from_pylist(rows_from([(0, 1, False, False)] * 3)))
+    ).discount.tolist() == [0, 0, 0]
 
 
 def test_logged_next_states_are_chained_only_where_rows_are_consecutive():
     logs = pa.table(
-        {"x": [2.0, 3, 7, 8], "next_x": [3.0, 4, 8, 9], "action": [0] * 4, "reward": [1.0, 2, 4, 8], "done": [False] * 4, "gap": [1, 2, 1, 3]}
+        {
+            "x": [2.0, 3, 7, 8],
+            "next_x": [3.0, 4, 8, 9],
+            "action": [0] * 4,
+            "reward": [1.0, 2, 4, 8],
+            "done": [False] * 4,
+            "gap": [1, 2, 1, 3],
+        }
     )
     config = settings(logs, terminal="done", next_features=["next_*"], time_gap="gap")
-    assert found_transitions(config, {"n_step": 3}).tolist() == [[2, 2, 0.25, 4], [3, 2, 0.5, 4], [7, 8, 0.25, 9], [8, 8, 0.5, 9]]
+    assert found_transitions(config, {"n_step": 3}).tolist() == [
+        [2, 2, 0.25, 4],
+        [3, 2, 0.5, 4],
+        [7, 8, 0.25, 9],
+        [8, 8, 0.5, 9],
+    ]
     assert found_transitions(config, {"time_unit": 1})[:, 2].tolist() == [0.5, 0.25, 0.5, 0.125]
     assert (rlcore.check(config)["rows"], rlcore.check(config)["transitions"]) == (4, 4)
     with pytest.raises(rlcore.DataError, match="next_action"):
@@ -135,7 +163,16 @@ def test_logged_next_states_are_chained_only_where_rows_are_consecutive():
 
 def test_time_gaps_survive_large_timestamps_and_ties_are_broken():
     start = np.datetime64("2025-01-01T00:00:00", "ns")
-    logs = pa.table({"id": [1] * 3, "time": start + np.array([2, 2, 0]) * 10**9, "event": ["b", "a", "c"], "x": [4.0, 3, 2], "action": [0] * 3, "reward": [0] * 3})
+    logs = pa.table(
+        {
+            "id": [1] * 3,
+            "time": start + np.array([2, 2, 0]) * 10**9,
+            "event": ["b", "a", "c"],
+            "x": [4.0, 3, 2],
+            "action": [0] * 3,
+            "reward": [0] * 3,
+        }
+    )
     config = settings(logs, episode="id", order=["time", "event"], episode_end="truncated")
     assert found_transitions(config, {"time_unit": "1s"}).tolist() == [[2, 0, 0.25, 3], [3, 0, 1, 4]]
     with pytest.raises(rlcore.ConfigError, match="give it a unit"):
@@ -143,7 +180,9 @@ def test_time_gaps_survive_large_timestamps_and_ties_are_broken():
 
 
 def splits_of(logs, overrides=None, **data):
-    store = experiment(offers_config(logs, features=["id"], encoding={"id": {"transform": "none"}}, **data), overrides)._store
+    store = experiment(
+        offers_config(logs, features=["id"], encoding={"id": {"transform": "none"}}, **data), overrides
+    )._store
     return {split: set(store["state"][store[split], 0].tolist()) for split in ("train", "validation", "test")}
 
 
@@ -162,8 +201,16 @@ def test_a_group_stays_in_one_split():
 
 def test_nothing_after_test_from_is_trained_on():
     days = [datetime.date(2025, 1, day) for day in (1, 2, 3, 4, 3, 4)]
-    logs = pa.table({"id": [1, 1, 1, 1, 2, 2], "day": days, "x": [2.0, 3, 4, 5, 6, 7], "action": [0] * 6, "reward": [1] * 6})
-    config = settings(logs, episode="id", order="day", episode_end="terminal", split={"validation": 0, "test_from": datetime.date(2025, 1, 3)})
+    logs = pa.table(
+        {"id": [1, 1, 1, 1, 2, 2], "day": days, "x": [2.0, 3, 4, 5, 6, 7], "action": [0] * 6, "reward": [1] * 6}
+    )
+    config = settings(
+        logs,
+        episode="id",
+        order="day",
+        episode_end="terminal",
+        split={"validation": 0, "test_from": datetime.date(2025, 1, 3)},
+    )
     assert found_transitions(config, {"n_step": 5}).tolist() == [[2, 1, 0.5, 3]]
     assert rlcore.check(config)["transitions_by_split"] == {"train": 1, "validation": 0, "test": 4}
 
@@ -172,4 +219,6 @@ def test_nothing_after_test_from_is_trained_on():
 def test_a_mask_equals_a_list_of_labels(flags):
     logs = offers()
     masks = pa.array([[label in row for label in "abc"] for row in logs["allowed"].to_pylist()]).cast(pa.list_(flags))
-    assert stored(offers_config(logs.append_column("mask", masks), allowed_actions="mask", actions=list("abc"))) == stored(offers_config())
+    assert stored(
+        offers_config(logs.append_column("mask", masks), allowed_actions="mask", actions=list("abc"))
+    ) == stored(offers_config())

@@ -98,7 +98,9 @@ def test_faults_of_one_file_name_it():
         rlcore.check(offers_config("*.parquet"))
 
 
-@pytest.mark.parametrize(("name", "text"), [("logs.csv", "x,a,r\n1,u,1\n2,v,0\n3,u"), ("logs.jsonl", '{"x":1,"a":"u","r":1}\n{"x":2,"a')])
+@pytest.mark.parametrize(
+    ("name", "text"), [("logs.csv", "x,a,r\n1,u,1\n2,v,0\n3,u"), ("logs.jsonl", '{"x":1,"a":"u","r":1}\n{"x":2,"a')]
+)
 def test_a_text_file_cut_short(name, text):
     Path(name).write_text(text)
     with pytest.raises(rlcore.DataError, match=f"{name}.*cut short"):
@@ -112,9 +114,17 @@ def test_an_id_mistaken_for_the_action_is_refused():
 
 
 def test_check_warns():
-    logs = pa.table({"x": np.ones(1000), "action": ["rare"] + ["usual"] * 999, "reward": np.ones(1000), "p": np.ones(1000)})
-    summary = rlcore.check({"data": {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "propensity": "p"}})
+    logs = pa.table(
+        {"x": np.ones(1000), "action": ["rare"] + ["usual"] * 999, "reward": np.ones(1000), "p": np.ones(1000)}
+    )
+    summary = rlcore.check(
+        {"data": {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "propensity": "p"}}
+    )
     assert summary["action_counts"] == {"rare": 1, "usual": 999}
-    for warning, part in zip(summary["warnings"], ("hardly ever logged.*'rare'", "constant.*'x'", "deterministic"), strict=True):
+    for warning, part in zip(
+        summary["warnings"], ("hardly ever logged.*'rare'", "constant.*'x'", "deterministic"), strict=True
+    ):
         assert pc.match_substring_regex(warning, part).as_py()
-    assert rlcore.check(offers_config(terminal=None, episode_end="truncated"))["untrained_reward_share"] == pytest.approx(1 / 3, abs=0.06)
+    assert rlcore.check(offers_config(terminal=None, episode_end="truncated"))[
+        "untrained_reward_share"
+    ] == pytest.approx(1 / 3, abs=0.06)

@@ -60,7 +60,9 @@ def test_rare_and_unseen_labels_share_a_bucket():
 def test_each_choice_can_be_overridden():
     assert fitted([7, 8], kind="label")[1](["7", "007"]).tolist() == [[2], [0]]
     assert fitted(["1.5", "NA"], kind="number", transform="none", missing_indicator=False)[1]().tolist() == [[1.5], [0]]
-    assert fitted(NORMAL, transform="quantile", missing_indicator=True)[0] == "number (quantile), with a missing indicator"
+    assert (
+        fitted(NORMAL, transform="quantile", missing_indicator=True)[0] == "number (quantile), with a missing indicator"
+    )
 
 
 def test_timestamps_have_daily_and_weekly_cycles():

@@ -31,7 +31,10 @@ def csv_text(separator=",", number=str):
     writer = csv.writer(text, delimiter=separator)
     writer.writerow(LOGS.column_names)
     for row in LOGS.to_pylist():
-        writer.writerow(json.dumps(cell) if isinstance(cell, list) else number(cell) if isinstance(cell, float) else cell for cell in row.values())
+        writer.writerow(
+            json.dumps(cell) if isinstance(cell, list) else number(cell) if isinstance(cell, float) else cell
+            for cell in row.values()
+        )
     return text.getvalue()
 
 
@@ -77,7 +80,9 @@ def test_decimals_and_float16():
 def test_uuids_and_large_ids_stay_distinct():
     ids = [uuid.UUID(int=each * 2**100 + 7) for each in LOGS["id"].to_pylist()]
     binary = pa.ExtensionArray.from_storage(pa.uuid(), pa.array([each.bytes for each in ids], pa.binary(16)))
-    assert stored(offers_config(with_column("id", binary))) == stored(offers_config(with_column("id", list(map(str, ids)))))
+    assert stored(offers_config(with_column("id", binary))) == stored(
+        offers_config(with_column("id", list(map(str, ids))))
+    )
     large = with_column("id", pa.array([2**63 + each for each in LOGS["id"].to_pylist()], pa.uint64()))
     Path("large.jsonl").write_text("\n".join(map(json.dumps, large.to_pylist())))
     large.to_pandas().assign(allowed=LOGS["allowed"].to_pylist()).to_csv("large.csv")
@@ -105,7 +110,15 @@ def test_a_hive_folder_with_clutter():
     logs = with_column("plan", pa.array(["007", "7", "a/b"]).take(LOGS["id"].to_numpy() % 3))
     pq.write_to_dataset(logs, "logs", partition_cols=["plan", "step"])
     pq.write_table(pa.table({"other": pa.array([], pa.int8())}), "logs/empty.parquet")
-    for name in ("_SUCCESS", ".part.crc", "part.parquet.crc", "manifest.json", "notes.json", "README.md", "_temporary/0.parquet"):
+    for name in (
+        "_SUCCESS",
+        ".part.crc",
+        "part.parquet.crc",
+        "manifest.json",
+        "notes.json",
+        "README.md",
+        "_temporary/0.parquet",
+    ):
         Path("logs", name).parent.mkdir(exist_ok=True)
         Path("logs", name).write_text("{}")
     assert stored(offers_config("logs")) == stored(offers_config("logs/*/*/*.parquet")) == stored(offers_config(logs))
@@ -118,14 +131,18 @@ def test_a_feature_that_only_later_files_have(early):
     pq.write_table(LOGS[90:], "b.parquet")
     whole = with_column("x", [None] * 90 + LOGS["x"][90:].to_pylist())
     assert stored(offers_config("*.parquet")) == stored(offers_config(whole))
-    assert any("'x' is absent from" in each for each in rlcore.check(offers_config("*.parquet"))["warnings"]) == (early is None)
+    assert any("'x' is absent from" in each for each in rlcore.check(offers_config("*.parquet"))["warnings"]) == (
+        early is None
+    )
 
 
 def test_parts_are_read_in_natural_order():
     Path("logs").mkdir()
     for at in range(12):
         pq.write_table(LOGS[15 * at : 15 * at + 15], f"logs/part-{at}.parquet")
-    assert stored(offers_config("logs", episode=None, order=None)) == stored(offers_config(LOGS, episode=None, order=None))
+    assert stored(offers_config("logs", episode=None, order=None)) == stored(
+        offers_config(LOGS, episode=None, order=None)
+    )
 
 
 @pytest.mark.parametrize(("marker", "name"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")])

@@ -24,7 +24,9 @@ class Bucket:
     def __init__(self, port, server):
         self.server, self._port = server, port
         endpoint = f"http://127.0.0.1:{port}"
-        self.client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET)
+        self.client = boto3.client(
+            "s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET
+        )
         self.client.create_bucket(Bucket="bucket")
 
     def put(self, key, table):
@@ -33,14 +35,18 @@ class Bucket:
         self.client.put_object(Bucket="bucket", Key=key, Body=data.getvalue())
 
     def uri(self, path):
-        return f"s3://{KEY}:{SECRET}@bucket/{path}?endpoint_override=127.0.0.1:{self._port}&scheme=http&region=us-east-1"
+        return (
+            f"s3://{KEY}:{SECRET}@bucket/{path}?endpoint_override=127.0.0.1:{self._port}&scheme=http&region=us-east-1"
+        )
 
 
 @contextmanager
 def serving():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = subprocess.Popen([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL)
+    server = subprocess.Popen(
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL
+    )
     try:
         for _ in range(600):
             with socket.socket() as knock:
@@ -55,7 +61,12 @@ def serving():
 
 @pytest.fixture
 def bucket(monkeypatch):
-    for name, value in {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "no_proxy": "127.0.0.1"}.items():
+    for name, value in {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "no_proxy": "127.0.0.1",
+    }.items():
         monkeypatch.setenv(name, value)
     with serving() as served:
         yield served
@@ -65,12 +76,18 @@ def test_training_from_a_bucket_leaks_no_credentials(bucket, caplog):
     logs = offers()
     for step in range(3):
         bucket.put(f"logs/step={step}/part.parquet", logs.take(list(range(step, 600, 3))).drop_columns("step"))
-    assert stored(offers_config(bucket.uri("logs"))) == stored(offers_config(bucket.uri("logs/*/*.parquet"))) == stored(offers_config(logs))
+    assert (
+        stored(offers_config(bucket.uri("logs")))
+        == stored(offers_config(bucket.uri("logs/*/*.parquet")))
+        == stored(offers_config(logs))
+    )
     with caplog.at_level(logging.INFO):
         run = rlcore.train(offers_config(bucket.uri("logs"), cache_dir="cache"), QUICK | {"run.evaluate": True})
     written = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file()) + caplog.text.encode()
     assert SECRET.encode() not in written and KEY.encode() not in written
-    assert rlcore.evaluate(run.dir).lift.value == pytest.approx(run.evaluation.lift.value)  # now with the environment's keys
+    assert rlcore.evaluate(run.dir).lift.value == pytest.approx(
+        run.evaluation.lift.value
+    )  # now with the environment's keys
 
     before = stored(offers_config(bucket.uri("logs")))
     bucket.put("logs/step=0/part.parquet", offers(seed=1).take(list(range(0, 600, 3))).drop_columns("step"))

@@ -40,7 +40,12 @@ def transitions(path, trainer="dqn"):
     config = {"data": data, "gamma": 0.5, "trainer": {"type": trainer}}
     batch = every_transition(config)
     assert rlcore.check(config)["episodes"] == 2
-    columns = (batch.state.features[:, 0], batch.action, batch.discount, batch.next_state.features[:, 0] * (batch.discount > 0))
+    columns = (
+        batch.state.features[:, 0],
+        batch.action,
+        batch.discount,
+        batch.next_state.features[:, 0] * (batch.discount > 0),
+    )
     return sorted(map(list, zip(*(each.tolist() for each in columns), strict=True)))
 
 
@@ -61,7 +66,11 @@ def test_dense_trainer_input():
     dense = [
         {key: row[key] for key in ("mdp_id", "sequence_number", "action", "next_action", "reward", "time_diff")}
         | {name: [row[name]["0"]] for name in ("state_features", "next_state_features")}
-        | {"state_features_presence": [True], "next_state_features_presence": [row is not last], "not_terminal": row is not last}
+        | {
+            "state_features_presence": [True],
+            "next_state_features_presence": [row is not last],
+            "not_terminal": row is not last,
+        }
         | {f"{name}_mask": [int(bool(row[name]))] * 2 for name in ("possible_actions", "possible_next_actions")}
         for row in [*after_timeline(rows), last]
     ]

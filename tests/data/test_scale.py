@@ -19,7 +19,9 @@ from rlcore.data.sampling import Shuffler
 from tests.helpers import RLCORE, experiment, offers, offers_config, stored, write_config
 
 
-@pytest.mark.parametrize(("size", "limit"), [(0, 2**30), (2**30, 2**30), (0, 1)], ids=["whole", "partitions", "on disk"])
+@pytest.mark.parametrize(
+    ("size", "limit"), [(0, 2**30), (2**30, 2**30), (0, 1)], ids=["whole", "partitions", "on disk"]
+)
 def test_every_way_of_sorting_gives_the_same_rows(size, limit, tmp_path):
     count, config = 600, DataConfig.parse(offers_config()["data"])
     nested = {
@@ -32,7 +34,9 @@ def test_every_way_of_sorting_gives_the_same_rows(size, limit, tmp_path):
         ROW: np.arange(count),
     }
     logs = offers()
-    logs = pa.table(dict(zip(logs.column_names, logs.columns, strict=True)) | nested).take(np.random.default_rng(0).permutation(count))
+    logs = pa.table(dict(zip(logs.column_names, logs.columns, strict=True)) | nested).take(
+        np.random.default_rng(0).permutation(count)
+    )
     batches = [sorting.with_sort_keys(batch, config) for batch in logs.to_batches(50)]
     expected = pa.Table.from_batches(batches).sort_by([(sorting.ID_HASH, "ascending"), ("step", "ascending")])
     assert pa.Table.from_batches(list(sorting.sort_rows(iter(batches), size, limit, tmp_path))).equals(expected)
@@ -40,7 +44,9 @@ def test_every_way_of_sorting_gives_the_same_rows(size, limit, tmp_path):
 
 def test_the_memory_limit_does_not_change_the_store():
     logs = offers(40_000)
-    assert stored(offers_config(logs, memory_limit="64MiB", cache_dir="small")) == stored(offers_config(logs, cache_dir="large"))
+    assert stored(offers_config(logs, memory_limit="64MiB", cache_dir="small")) == stored(
+        offers_config(logs, cache_dir="large")
+    )
 
 
 def test_blocks_visit_each_row_once_an_epoch_and_read_in_runs(monkeypatch):
@@ -90,7 +96,10 @@ def test_the_cache_can_be_seen_moved_and_cleared(cli):
 def test_a_full_disk_leaves_nothing_half_made():
     config = write_config(**{"data.cache_dir": "cache"})
     done = subprocess.run(
-        [*RLCORE, "check", config], capture_output=True, text=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+        [*RLCORE, "check", config],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
     )
     assert done.returncode == 1 and "Cannot prepare the logs" in done.stderr and "Traceback" not in done.stderr
     assert not any(path.is_dir() for path in Path("cache").iterdir())

@@ -40,7 +40,9 @@ def test_importance_sampling():
 
 def test_sequential_dr_by_its_recursion():
     second_step = 2 + 2 * (2 - 1)
-    assert e.sequential_dr(WEIGHTS, REWARD, Q, V)[0] == pytest.approx((3 + 2 * (1 + 0.5 * second_step - 2) + 1 + 0.5 * (4 - 3)) / 2)
+    assert e.sequential_dr(WEIGHTS, REWARD, Q, V)[0] == pytest.approx(
+        (3 + 2 * (1 + 0.5 * second_step - 2) + 1 + 0.5 * (4 - 3)) / 2
+    )
 
 
 def test_wdr_by_the_papers_formula():
@@ -66,7 +68,10 @@ def test_fitted_q_moves_with_the_rows_that_it_was_fitted_on():
 def test_a_resample_equals_the_estimate_on_resampled_logs():
     """With two episodes, a resample is the logs as they are, or either episode twice."""
     alone = [(logged([0, 1], REWARD[:2], [False, True]), slice(2)), (logged([0], REWARD[2:], [True]), slice(2, 3))]
-    expected = [e.wdr(e.partial_returns(e.Weights(Resampling(each), RATIO[rows]), REWARD[rows], Q[rows], V[rows]))[0] for each, rows in alone]
+    expected = [
+        e.wdr(e.partial_returns(e.Weights(Resampling(each), RATIO[rows]), REWARD[rows], Q[rows], V[rows]))[0]
+        for each, rows in alone
+    ]
     draws = e.wdr(e.partial_returns(WEIGHTS, REWARD, Q, V))
     assert np.unique(draws.round(9)) == pytest.approx(sorted([*expected, draws[0]]))
 

@@ -21,7 +21,10 @@ def trained(name, evaluate=True):
     for row in rows:
         row["allowed"] = [HOSTILE if each == "a" else each for each in row["allowed"]]
         row["action"], row["<b>x</b>"] = HOSTILE if row["action"] == "a" else row["action"], row["x"]
-    return rlcore.train(offers_config(pa.Table.from_pylist(rows), features=["<b>x</b>"]), QUICK | {"run.evaluate": evaluate, "run.dir": name})
+    return rlcore.train(
+        offers_config(pa.Table.from_pylist(rows), features=["<b>x</b>"]),
+        QUICK | {"run.evaluate": evaluate, "run.dir": name},
+    )
 
 
 def test_the_page_is_self_contained_and_labels_stay_text(cli):
@@ -39,13 +42,31 @@ def test_the_page_is_self_contained_and_labels_stay_text(cli):
 @pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="needs chromium on PATH")
 def test_a_browser_shows_the_verdict_first(tmp_path):
     run = trained("run")
-    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    browser = ["chromium", "--headless", *quiet, *as_root, f"--user-data-dir={tmp_path / 'profile'}", "--window-size=1100,900"]
+    browser = [
+        "chromium",
+        "--headless",
+        *quiet,
+        *as_root,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--window-size=1100,900",
+    ]
     page = (run.dir / "report.html").as_uri()
-    document = subprocess.run([*browser, "--dump-dom", page], capture_output=True, text=True, check=True, timeout=120).stdout
+    document = subprocess.run(
+        [*browser, "--dump-dom", page], capture_output=True, text=True, check=True, timeout=120
+    ).stdout
     assert "<title>Policy report" in document
     assert re.search("<h1>(.*?):", document)[1].lower() == run.evaluation.verdict
-    subprocess.run([*browser, f"--screenshot={tmp_path / 'page.png'}", page], capture_output=True, check=True, timeout=120)
+    subprocess.run(
+        [*browser, f"--screenshot={tmp_path / 'page.png'}", page], capture_output=True, check=True, timeout=120
+    )
     pixels = (matplotlib.image.imread(tmp_path / "page.png")[:, :, :3] * 255).round()
     assert (pixels == [0x25, 0x63, 0xEB]).all(2).sum() > 200  # the charts' blue

@@ -42,7 +42,9 @@ def logs(request):
     return with_columns(logs, x=np.sign(logs["x"].to_numpy() - 1e-9)) if request.param == "tabular" else logs
 
 
-@pytest.mark.parametrize(("rule", "truth", "verdict"), [(right, BEST, "better"), (wrong, 0, "worse"), (as_logged, LOGGED, "inconclusive")])
+@pytest.mark.parametrize(
+    ("rule", "truth", "verdict"), [(right, BEST, "better"), (wrong, 0, "worse"), (as_logged, LOGGED, "inconclusive")]
+)
 def test_verdicts_and_every_estimator(logs, rule, truth, verdict):
     found = rlcore.evaluate_policy(offers_config(logs), rule)
     assert (found.verdict, found.episodes, found.horizon) == (verdict, 1500, None)
@@ -56,9 +58,24 @@ def test_verdicts_and_every_estimator(logs, rule, truth, verdict):
 
 def test_fitted_q_by_hand():
     """Action a in s pays 1 and leads to t two times in three; a in t pays 2 or 4. No episode needs to match."""
-    rows = [(0, "s", "a", 1), (0, "t", "a", 2), (1, "s", "a", 1), (2, "s", "a", 1), (2, "t", "b", 9), (3, "s", "b", 0), (3, "t", "a", 4)]
+    rows = [
+        (0, "s", "a", 1),
+        (0, "t", "a", 2),
+        (1, "s", "a", 1),
+        (2, "s", "a", 1),
+        (2, "t", "b", 9),
+        (3, "s", "b", 0),
+        (3, "t", "a", 4),
+    ]
     logs = pa.table(list(zip(*rows, strict=True)), names=["id", "state", "action", "reward"])
-    data = {"path": logs, "episode": "id", "episode_end": "terminal", "features": ["state"], "action": "action", "reward": "reward"}
+    data = {
+        "path": logs,
+        "episode": "id",
+        "episode_end": "terminal",
+        "features": ["state"],
+        "action": "action",
+        "reward": "reward",
+    }
     found = rlcore.evaluate_policy({"data": data, "gamma": 0.5}, lambda rows: pa.table({"action": ["a"] * len(rows)}))
     assert found.estimators["fqe"].value == pytest.approx(1 + 0.5 * 2 / 3 * 3)
 
@@ -101,32 +118,57 @@ def test_estimated_propensities_need_the_users_word(logs, assumed, verdict):
 
 
 def test_wrong_propensities_are_noticed(logs):
-    found = rlcore.evaluate_policy(offers_config(with_columns(logs, propensity=logs["propensity"].to_numpy() / 2)), right)
+    found = rlcore.evaluate_policy(
+        offers_config(with_columns(logs, propensity=logs["propensity"].to_numpy() / 2)), right
+    )
     assert found.verdict == "inconclusive" and "right propensities cannot give" in found.reasons[0]
 
 
 def test_estimators_that_disagree_are_inconclusive():
     """The second reward depends on the first action, which the features do not remember."""
     first = np.random.default_rng(0).integers(2, size=(4000, 2))
-    columns = {"id": np.arange(8000) // 2, "step": np.arange(8000) % 2, "action": first.ravel(), "p": np.full(8000, 0.5)}
+    columns = {
+        "id": np.arange(8000) // 2,
+        "step": np.arange(8000) % 2,
+        "action": first.ravel(),
+        "p": np.full(8000, 0.5),
+    }
     logs = pa.table(columns | {"reward": (first[:, :1] * [0, 1]).ravel()})
-    data = {"path": logs, "episode": "id", "order": "step", "episode_end": "terminal", "features": ["step"], "propensity": "p"}
-    found = rlcore.evaluate_policy({"data": data | {"action": "action", "reward": "reward"}, "gamma": 1}, lambda rows: pa.table({"action": [1] * len(rows)}))
+    data = {
+        "path": logs,
+        "episode": "id",
+        "order": "step",
+        "episode_end": "terminal",
+        "features": ["step"],
+        "propensity": "p",
+    }
+    found = rlcore.evaluate_policy(
+        {"data": data | {"action": "action", "reward": "reward"}, "gamma": 1},
+        lambda rows: pa.table({"action": [1] * len(rows)}),
+    )
     assert found.verdict == "inconclusive" and "disagree" in found.reasons[0] and holds(found.policy, 1)
 
 
 def test_no_clicks_among_the_matches_does_not_mean_worse():
     action = np.arange(2000) % 30
-    logs = pa.table({"x": ["s"] * 2000, "action": action, "reward": (np.arange(2000) % 210 == 1) * 1, "p": np.full(2000, 1 / 30)})
+    logs = pa.table(
+        {"x": ["s"] * 2000, "action": action, "reward": (np.arange(2000) % 210 == 1) * 1, "p": np.full(2000, 1 / 30)}
+    )
     data = {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "propensity": "p"}
-    assert rlcore.evaluate_policy({"data": data}, lambda rows: pa.table({"action": [0] * len(rows)})).verdict == "inconclusive"
+    assert (
+        rlcore.evaluate_policy({"data": data}, lambda rows: pa.table({"action": [0] * len(rows)})).verdict
+        == "inconclusive"
+    )
 
 
 def test_resampling_is_by_group():
     logs = offers(1500)
     home = logs["id"].to_numpy() // 30
     logs = with_columns(logs, home=home, reward=logs["reward"].to_numpy() + home % 2 * 5)
-    alone, grouped = (rlcore.evaluate_policy(offers_config(logs, features=["plan"], group=each), as_logged).logged for each in (None, "home"))
+    alone, grouped = (
+        rlcore.evaluate_policy(offers_config(logs, features=["plan"], group=each), as_logged).logged
+        for each in (None, "home")
+    )
     assert grouped.high - grouped.low > 4 * (alone.high - alone.low)
 
 
@@ -138,27 +180,44 @@ def test_a_rule_sees_no_outcomes_and_must_obey_the_masks():
     with pytest.raises(rlcore.DataError, match="not allowed"):
         rlcore.evaluate_policy(offers_config(), peek)
     with pytest.raises(rlcore.DataError, match="add up to 1"):
-        rlcore.evaluate_policy(offers_config(), lambda rows: pa.table({"actions": [["a"]] * len(rows), "probabilities": [[0.5]] * len(rows)}))
+        rlcore.evaluate_policy(
+            offers_config(),
+            lambda rows: pa.table({"actions": [["a"]] * len(rows), "probabilities": [[0.5]] * len(rows)}),
+        )
 
 
 def test_shuffled_transitions_give_single_steps_only():
     logs = offers(1000)
     logs = with_columns(logs, next_x=np.random.default_rng(1).normal(size=3000))
-    config = offers_config(logs, episode=None, order=None, allowed_actions=None, features=["x"], next_features=["next_x"])
+    config = offers_config(
+        logs, episode=None, order=None, allowed_actions=None, features=["x"], next_features=["next_x"]
+    )
     found = rlcore.evaluate_policy(config, right)
     assert (found.policy, found.verdict) == (None, "inconclusive") and holds(found.estimators["dr"], 1)
 
 
 def test_inline_candidates():
     logs, vectors = offers(1000), {"a": [1.0, 0.0], "b": [0.0, 1.0], "c": [1.0, 1.0]}
-    logs = with_columns(logs, action=[vectors[each] for each in logs["action"].to_pylist()], allowed=[[vectors[each] for each in row] for row in logs["allowed"].to_pylist()])
-    found = rlcore.evaluate_policy(offers_config(logs), lambda rows: pa.table({"action": [vectors[each] for each in right(rows)["action"].to_pylist()]}))
+    logs = with_columns(
+        logs,
+        action=[vectors[each] for each in logs["action"].to_pylist()],
+        allowed=[[vectors[each] for each in row] for row in logs["allowed"].to_pylist()],
+    )
+    found = rlcore.evaluate_policy(
+        offers_config(logs),
+        lambda rows: pa.table({"action": [vectors[each] for each in right(rows)["action"].to_pylist()]}),
+    )
     assert found.verdict == "better" and holds(found.policy, BEST)
 
 
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_a_trained_policy_is_judged_on_unboosted_rewards(kind):
-    settings = QUICK | {"run.steps": 300, "trainer.lr": 0.01, "run.evaluate": True, "trainer.reward_boost": dict.fromkeys("abc", 5)}
+    settings = QUICK | {
+        "run.steps": 300,
+        "trainer.lr": 0.01,
+        "run.evaluate": True,
+        "trainer.reward_boost": dict.fromkeys("abc", 5),
+    }
     run = rlcore.train(offers_config(offers(1500), kind), settings)
     assert run.evaluation.verdict == "better" and run.evaluation.policy.value == pytest.approx(BEST, abs=0.4)
     assert rlcore.evaluate(run.dir).to_dict() == json.loads((run.dir / "evaluation.json").read_text())

@@ -23,7 +23,9 @@ def test_projection_by_hand():
     assert projected.tolist() == [[0.1875, 0.5625, 0.25]]
 
 
-@given(st.integers(2, 60), st.floats(-50, 50), st.floats(0.01, 100), st.sampled_from([0.0, 0.5, 1.0]), st.integers(0, 99))
+@given(
+    st.integers(2, 60), st.floats(-50, 50), st.floats(0.01, 100), st.sampled_from([0.0, 0.5, 1.0]), st.integers(0, 99)
+)
 def test_projection_matches_its_definition_and_keeps_the_mass(count, low, width, discount, seed):
     torch.manual_seed(seed)
     atoms = torch.linspace(low, low + width, count, dtype=torch.float64)
@@ -45,18 +47,35 @@ def slow_quantile_loss(quantiles, targets, kappa):
 def test_quantile_loss_by_hand():
     # Levels 1/4 and 3/4; errors 0.5 and 3 for the first quantile, -1.5 and 1 for the second.
     expected = (0.25 * 0.125 + 0.25 * 2.5 + 0.25 * 1 + 0.75 * 0.5) / 4
-    assert fn.quantile_huber_loss(torch.tensor([[0.0, 2]]), torch.tensor([[3.0, 0.5]])).item() == pytest.approx(expected)
+    assert fn.quantile_huber_loss(torch.tensor([[0.0, 2]]), torch.tensor([[3.0, 0.5]])).item() == pytest.approx(
+        expected
+    )
 
 
-@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([0, 1e5]), st.sampled_from([1, 300]), st.sampled_from([0.05, 1, 5]), st.booleans())
+@given(
+    st.integers(1, 40),
+    st.integers(1, 40),
+    st.sampled_from([0, 1e5]),
+    st.sampled_from([1, 300]),
+    st.sampled_from([0.05, 1, 5]),
+    st.booleans(),
+)
 def test_quantile_loss_and_gradient_match_all_pairs(count, samples, offset, spread, kappa, ties):
     torch.manual_seed(count * 41 + samples)
-    quantiles, targets = (offset + spread * torch.randn(5, size).round(decimals=0 if ties else 5) for size in (count, samples))
+    quantiles, targets = (
+        offset + spread * torch.randn(5, size).round(decimals=0 if ties else 5) for size in (count, samples)
+    )
     exact = quantiles.double().requires_grad_()
-    fast, slow = fn.quantile_huber_loss(quantiles.requires_grad_(), targets, kappa), slow_quantile_loss(exact, targets.double(), kappa)
+    fast, slow = (
+        fn.quantile_huber_loss(quantiles.requires_grad_(), targets, kappa),
+        slow_quantile_loss(exact, targets.double(), kappa),
+    )
     torch.testing.assert_close(fast, slow.float(), rtol=1e-5, atol=1e-6)
     upstream = torch.randn(5)
-    gradients = torch.autograd.grad(fast, quantiles, upstream)[0], torch.autograd.grad(slow, exact, upstream.double())[0]
+    gradients = (
+        torch.autograd.grad(fast, quantiles, upstream)[0],
+        torch.autograd.grad(slow, exact, upstream.double())[0],
+    )
     torch.testing.assert_close(gradients[0], gradients[1].float(), rtol=1e-5, atol=1e-6)
 
 

@@ -9,7 +9,11 @@ T, F = True, False
 
 
 def test_returns_by_hand():
-    rewards, terminal, truncated = torch.tensor([1.0, 2, 4, 8, 16]), torch.tensor([F, T, F, F, F]), torch.tensor([F, F, F, T, F])
+    rewards, terminal, truncated = (
+        torch.tensor([1.0, 2, 4, 8, 16]),
+        torch.tensor([F, T, F, F, F]),
+        torch.tensor([F, F, F, T, F]),
+    )
     assert discounted_returns(rewards, terminal, truncated, gamma=0.5).tolist() == [2, 2, 8, 8, 16]
     bootstrapped = discounted_returns(rewards, terminal, truncated, gamma=0.5, next_values=torch.full((5,), 100.0))
     assert bootstrapped.tolist() == [2, 2, 33, 58, 66]
@@ -33,7 +37,9 @@ def test_advantages_and_their_gradients_match_a_loop(steps, seed):
     fast = generalized_advantages(rewards, values, next_values, terminal, truncated, gamma=factors[0], lam=factors[1])
     slow = slow_advantages(rewards, values, next_values, terminal, truncated, *factors)
     torch.testing.assert_close(fast, slow)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum() + 0 * factors.sum(), factors) for each in (fast, slow)))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum() + 0 * factors.sum(), factors) for each in (fast, slow))
+    )
 
 
 def test_nothing_leaks_between_episodes():

@@ -53,10 +53,15 @@ def test_dueling_values_average_to_the_state_value():
 @pytest.mark.parametrize("items", [4, 500])
 def test_candidates_match_scoring_each_pair_alone(items, dueling):
     q = network(Layout(3), Head(), dueling)
-    state, parameters = State(torch.randn(6, 4), torch.randn(items, 3), torch.randint(items, (6, 3))), list(q.parameters())
+    state, parameters = (
+        State(torch.randn(6, 4), torch.randn(items, 3), torch.randint(items, (6, 3))),
+        list(q.parameters()),
+    )
 
     def slow():
-        pairs = [State(state.features[[row]], state.items[[int(item)]]) for row in range(6) for item in state.candidates[row]]
+        pairs = [
+            State(state.features[[row]], state.items[[int(item)]]) for row in range(6) for item in state.candidates[row]
+        ]
         return torch.cat([q.values(pair) for pair in pairs]).view(6, 3)
 
     assert_same_with_gradients(q.values(state), slow(), parameters)

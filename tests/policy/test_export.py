@@ -20,14 +20,35 @@ def every_kind_of_feature():
     random = np.random.default_rng(0)
     gaps = np.where(random.random(ROWS) < 0.1, np.nan, 0)
     normal, vector, pair = random.normal(size=ROWS) + gaps, random.normal(size=(ROWS, 3)), random.normal(size=(ROWS, 2))
-    city, seconds = random.choice([f"città {at}" for at in range(40)] + [""], ROWS), 1_700_000_000 + random.integers(10**7, size=ROWS)
+    city, seconds = (
+        random.choice([f"città {at}" for at in range(40)] + [""], ROWS),
+        1_700_000_000 + random.integers(10**7, size=ROWS),
+    )
     tags, flag = random.choice(["x", "y", "z"], (ROWS, 2)), random.random(ROWS) < 0.5
-    same = {"normal": normal, "skewed": np.exp(3 * normal), "wild": np.exp(9 * normal), "flag": flag, "large": 1e12 + normal}
-    same |= {"zip": random.integers(5, size=ROWS) + gaps, "half": random.integers(3, size=ROWS) / 2, "big": 2**60 + flag, "city": city}
+    same = {
+        "normal": normal,
+        "skewed": np.exp(3 * normal),
+        "wild": np.exp(9 * normal),
+        "flag": flag,
+        "large": 1e12 + normal,
+    }
+    same |= {
+        "zip": random.integers(5, size=ROWS) + gaps,
+        "half": random.integers(3, size=ROWS) / 2,
+        "big": 2**60 + flag,
+        "city": city,
+    }
     logged = same | {"vector": vector.tolist(), "time": pa.array(seconds, pa.timestamp("s")), "tags": tags.tolist()}
     logged["map"] = pa.array([[(10, b), (2, a)] for a, b in pair], pa.map_(pa.int64(), pa.float64()))
     logged["user"] = [{"age": age, "tier": tier} for age, tier in zip(pair[:, 0], tags[:, 0], strict=True)]
-    return logged, same | {"vector": vector, "time": seconds, "tags": tags, "map": pair, "user.age": pair[:, 0], "user.tier": tags[:, 0]}
+    return logged, same | {
+        "vector": vector,
+        "time": seconds,
+        "tags": tags,
+        "map": pair,
+        "user.age": pair[:, 0],
+        "user.tier": tags[:, 0],
+    }
 
 
 def assert_agrees(policy, states, raw):
@@ -40,7 +61,9 @@ def assert_agrees(policy, states, raw):
         q_values, probabilities, index = session.run(["q_values", "probabilities", "action_index"], feed)
         expected, allowed = policy.predict(states[:size]), feed["allowed"]
         np.testing.assert_allclose(q_values[allowed], expected["q_values"].combine_chunks().flatten(), atol=2e-4)
-        np.testing.assert_allclose(probabilities[allowed], expected["probabilities"].combine_chunks().flatten(), atol=2e-4)
+        np.testing.assert_allclose(
+            probabilities[allowed], expected["probabilities"].combine_chunks().flatten(), atol=2e-4
+        )
         assert not probabilities[~allowed].any() and np.array_equal(index, probabilities.argmax(1))
     return session, probabilities[allowed]
 
@@ -50,8 +73,13 @@ def test_every_trainer_and_feature_kind(kind):
     (logged, raw), logs = every_kind_of_feature(), offers()
     logs = pa.table(dict(zip(logs.column_names, logs.columns, strict=True)) | logged)
     config = offers_config(logs, kind, features=list(logged), categorical=["zip", "half", "big"])
-    assert {"power", "quantile"} <= set(" ".join(rlcore.check(config)["features"].values()).replace("(", " ").replace(")", " ").split())
-    policy = fit(config, QUICK | {"trainer.bcq_threshold": 0.9, "trainer.lr": 0.01, "policy.temperature": 1, "network.dueling": True})
+    assert {"power", "quantile"} <= set(
+        " ".join(rlcore.check(config)["features"].values()).replace("(", " ").replace(")", " ").split()
+    )
+    policy = fit(
+        config,
+        QUICK | {"trainer.bcq_threshold": 0.9, "trainer.lr": 0.01, "policy.temperature": 1, "network.dueling": True},
+    )
     raw["allowed"] = np.array([[label in row for label in "abc"] for row in logs["allowed"].to_pylist()])
     session, probabilities = assert_agrees(policy, logs, raw)
     assert (probabilities == 0).any()
@@ -60,7 +88,11 @@ def test_every_trainer_and_feature_kind(kind):
 
 
 def test_the_quick_encoding_of_one_row_equals_the_general_one():
-    logged = {name: column for name, column in every_kind_of_feature()[0].items() if name not in ("time", "tags", "map", "half", "zip")}
+    logged = {
+        name: column
+        for name, column in every_kind_of_feature()[0].items()
+        if name not in ("time", "tags", "map", "half", "zip")
+    }
     logs = pa.table(logged | {"action": np.zeros(ROWS), "reward": np.zeros(ROWS)})
     data = {"path": logs, "features": list(logged), "categorical": ["big"], "action": "action", "reward": "reward"}
     encoder = rlcore.Experiment({"data": data})._store.codec.encoder
@@ -79,7 +111,14 @@ def test_inline_candidates():
 
 
 def test_a_model_that_disagrees_is_not_written(monkeypatch):
-    monkeypatch.setattr(encoding, "_label", lambda graph, label, value, dtype: graph.lookup(value, 0.0, keys_strings=["?"], values_floats=[1.0]))
+    monkeypatch.setattr(
+        encoding,
+        "_label",
+        lambda graph, label, value, dtype: graph.lookup(value, 0.0, keys_strings=["?"], values_floats=[1.0]),
+    )
     with pytest.raises(rlcore.Error, match="disagrees with predict"):
-        rlcore.export_onnx(fit(offers_config(features=["plan"]), QUICK | {"network": {"type": "table"}, "trainer.lr": 0.1}), "policy.onnx")
+        rlcore.export_onnx(
+            fit(offers_config(features=["plan"]), QUICK | {"network": {"type": "table"}, "trainer.lr": 0.1}),
+            "policy.onnx",
+        )
     assert not Path("policy.onnx").exists()

@@ -36,7 +36,13 @@ def test_any_frame_in_and_aligned_lists_out(policy):
 
 def test_actions_keep_their_spelling():
     logs = pa.table({"x": [1, 2], "action": [10, 2**60 + 1], "reward": [0, 1]})
-    data = {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "split": {"test": 0, "validation": 0}}
+    data = {
+        "path": logs,
+        "features": ["x"],
+        "action": "action",
+        "reward": "reward",
+        "split": {"test": 0, "validation": 0},
+    }
     assert fit({"data": data}, QUICK).predict(logs)["actions"][0].as_py() == [10, 2**60 + 1]
 
 
@@ -69,9 +75,14 @@ def test_sampling_follows_the_probabilities_and_reports_them(policy):
     expected = dict(zip("abc", policy.predict(states)["probabilities"][0].as_py(), strict=True))
     sampled = policy.sample(states, seed=0)
     assert sampled == policy.sample(states, seed=0) != policy.sample(states, seed=1)
-    for draws in ([rlcore.Decision(**row) for row in sampled.to_pylist()], [policy.act(state, rng) for _ in range(3000)]):
+    for draws in (
+        [rlcore.Decision(**row) for row in sampled.to_pylist()],
+        [policy.act(state, rng) for _ in range(3000)],
+    ):
         assert all(each.propensity == pytest.approx(expected[each.action], abs=1e-5) for each in draws)
-        assert {action: np.mean([each.action == action for each in draws]) for action in "abc"} == pytest.approx(expected, abs=0.03)
+        assert {action: np.mean([each.action == action for each in draws]) for action in "abc"} == pytest.approx(
+            expected, abs=0.03
+        )
 
 
 @pytest.mark.parametrize("kind", TRAINERS)
@@ -102,7 +113,10 @@ def test_user_code_runs_only_for_a_custom_network_and_when_allowed():
     for name in ("munchausen.py", "residual_network.py"):
         shutil.copy(ROOT / "examples" / name, name)
     rlcore.train(offers_config(trainer="./munchausen.py:MunchausenTrainer"), QUICK | {"run.dir": "trainer"})
-    rlcore.train(offers_config(), QUICK | {"run.dir": "network", "network": {"type": "./residual_network.py:Residual", "width": 8}})
+    rlcore.train(
+        offers_config(),
+        QUICK | {"run.dir": "network", "network": {"type": "./residual_network.py:Residual", "width": 8}},
+    )
     for file in Path().glob("*.py"):
         file.unlink()
     with pytest.raises(rlcore.ConfigError, match="allow_code"):
@@ -117,9 +131,14 @@ def test_predict_streams_to_a_file_and_keeps_ids(cli, policy, suffix):
     states = offers(3000)
     pq.write_table(states, "states.parquet", row_group_size=2500)
     assert cli("predict", "policy", "states.parquet", "--out", f"out.{suffix}", "--keep", "id")[0] == 0
-    found = {"parquet": polars.read_parquet, "csv": polars.read_csv, "jsonl": polars.read_ndjson}[suffix](f"out.{suffix}")
+    found = {"parquet": polars.read_parquet, "csv": polars.read_csv, "jsonl": polars.read_ndjson}[suffix](
+        f"out.{suffix}"
+    )
     expected = policy.predict(states)
-    assert (found["id"].to_list(), found["action"].to_list()) == (states["id"].to_pylist(), expected["action"].to_pylist())
+    assert (found["id"].to_list(), found["action"].to_list()) == (
+        states["id"].to_pylist(),
+        expected["action"].to_pylist(),
+    )
     last = found["q_values"].to_list()[-1]
     assert (json.loads(last) if suffix == "csv" else last) == pytest.approx(expected["q_values"][-1].as_py(), abs=1e-5)
 

@@ -20,7 +20,9 @@ def test_fixed_defaults_and_relative_paths():
     config = loaded(DATA, "run.init_from=earlier")
     assert (config.gamma, config.n_step, config.trainer.target, config.policy.temperature) == (0.99, 1, "max", 0)
     assert (config.data.split.validation, config.data.split.test) == (0.1, 0.2)
-    assert [*config.data.path, config.run.dir, config.run.init_from] == list(map(os.path.abspath, ["sub/logs", "sub/runs/offers", "earlier"]))
+    assert [*config.data.path, config.run.dir, config.run.init_from] == list(
+        map(os.path.abspath, ["sub/logs", "sub/runs/offers", "earlier"])
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -51,7 +53,10 @@ def test_reward_weights_in_both_spellings():
         ("gamma: 0.9\ngamma: 0.8", "line 3.*duplicate key"),
         ("run:\n\tsteps: 3", "spaces, not tabs"),
         ("a: &a [*a]", "refers to itself"),
-        ("a0: &a0 [1]\n" + "".join(f"a{at + 1}: &a{at + 1} [*a{at}, *a{at}]\n" for at in range(40)), "more than 200,000 values"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{at + 1}: &a{at + 1} [*a{at}, *a{at}]\n" for at in range(40)),
+            "more than 200,000 values",
+        ),
         ("#" * 1_000_000, "the limit for a config"),
     ],
     ids=lambda value: value[:30],
@@ -76,9 +81,13 @@ def test_a_class_with_fields_of_its_own():
         def compute_target(self, batch):
             return super().compute_target(batch).clamp(max=self.config.ceiling)
 
-    run = rlcore.train(offers_config(trainer=Clipped), QUICK | {"trainer.ceiling": -3, "run.steps": 200, "trainer.lr": 0.03})
+    run = rlcore.train(
+        offers_config(trainer=Clipped), QUICK | {"trainer.ceiling": -3, "run.steps": 200, "trainer.lr": 0.03}
+    )
     assert rlcore.Config.load(run.dir / "config.yaml").trainer.ceiling == -3
-    assert rlcore.load_policy(run.dir).predict(offers_config()["data"]["path"])["q_values"][0].as_py()[0] == pytest.approx(-3, abs=0.2)
+    assert rlcore.load_policy(run.dir).predict(offers_config()["data"]["path"])["q_values"][0].as_py()[
+        0
+    ] == pytest.approx(-3, abs=0.2)
     with pytest.raises(rlcore.ConfigError, match="trainer.ceiling"):
         rlcore.Config.load(offers_config(trainer=Clipped), {"trainer.ceiling": "high"})
 

@@ -19,7 +19,13 @@ from rlcore.run.folder import RunFolder
 from tests.helpers import QUICK, RLCORE, ROOT, offers, offers_config, q_table, weights, write_config
 
 # REM draws random numbers at every step, so the generator's state is under test too.
-LONG = {"run.steps": 2500, "run.checkpoint_every": 20, "run.log_every": 10, "run.evaluate": True, "trainer.bcq_threshold": 0.1}
+LONG = {
+    "run.steps": 2500,
+    "run.checkpoint_every": 20,
+    "run.log_every": 10,
+    "run.evaluate": True,
+    "trainer.bcq_threshold": 0.1,
+}
 LONG["trainer.type"] = f"{ROOT / 'examples' / 'rem.py'}:REMTrainer"
 
 
@@ -28,7 +34,11 @@ def newest_step(run="run"):
 
 
 def curve(run, tag="train/learning_rate"):
-    events = [event for path in sorted(Path(run).glob("tensorboard/*tfevents*")) for event in LegacyEventFileLoader(str(path)).Load()]
+    events = [
+        event
+        for path in sorted(Path(run).glob("tensorboard/*tfevents*"))
+        for event in LegacyEventFileLoader(str(path)).Load()
+    ]
     return [(event.step, value.simple_value) for event in events for value in event.summary.value if value.tag == tag]
 
 
@@ -43,7 +53,9 @@ def test_stopping_at_any_moment_changes_nothing():
     unbroken = rlcore.train(config, ["run.dir=unbroken"])
     for number, code in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)):
         goal = newest_step() + moments.randrange(20, 250)
-        process = subprocess.Popen([*RLCORE, "train", config, "--resume"], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        process = subprocess.Popen(
+            [*RLCORE, "train", config, "--resume"], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        )
         while newest_step() < goal and process.poll() is None:
             time.sleep(0.005)
         time.sleep(moments.random() / 30)
@@ -54,7 +66,9 @@ def test_stopping_at_any_moment_changes_nothing():
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
     size = next(Path("run/tensorboard").glob("*tfevents*")).stat().st_size + 500
-    full = subprocess.run([*RLCORE, "train", config, "--resume"], capture_output=True, text=True, preexec_fn=fill_the_disk)
+    full = subprocess.run(
+        [*RLCORE, "train", config, "--resume"], capture_output=True, text=True, preexec_fn=fill_the_disk
+    )
     assert full.returncode == 1 and "Cannot write" in full.stderr and "Traceback" not in full.stderr
 
     reached = newest_step()
@@ -100,7 +114,9 @@ def test_changes_to_what_is_learned_are_refused_by_name():
         rlcore.train(config, ["gamma=0.5", "trainer.lr=0.1"], resume=True)
     Path("mine.py").write_text(Path("mine.py").read_text().replace("1", "20"))
     pq.write_table(offers().set_column(7, "reward", offers(seed=1)["reward"]), "logs.parquet")
-    with pytest.raises(rlcore.ConfigError, match=r"trainer's code has changed\n.*logs has changed \(rewards or metrics\)"):
+    with pytest.raises(
+        rlcore.ConfigError, match=r"trainer's code has changed\n.*logs has changed \(rewards or metrics\)"
+    ):
         rlcore.train(config, resume=True)
 
 
@@ -113,12 +129,16 @@ def test_init_from_starts_at_the_earlier_policy():
     earlier = rlcore.train(offers_config(trainer="c51"), QUICK | {"run.steps": 100, "trainer.lr": 0.01})
     later = {"run.dir": "later", "run.init_from": earlier.dir, "trainer.lr": 1e-9}
     run = rlcore.train(offers_config(offers(50, seed=3), "c51"), QUICK | later)
-    assert q_table(rlcore.load_policy(run.dir), offers())[0] == pytest.approx(q_table(rlcore.load_policy(earlier.dir), offers())[0], abs=1e-4)
+    assert q_table(rlcore.load_policy(run.dir), offers())[0] == pytest.approx(
+        q_table(rlcore.load_policy(earlier.dir), offers())[0], abs=1e-4
+    )
     with pytest.raises(rlcore.ConfigError, match="another network"):
         rlcore.train(offers_config(), QUICK | later, overwrite=True)
 
 
-@pytest.mark.parametrize("saved", sorted((ROOT / "tests" / "saved").glob("v*/*/config.yaml")), ids=lambda path: "-".join(path.parts[-3:-1]))
+@pytest.mark.parametrize(
+    "saved", sorted((ROOT / "tests" / "saved").glob("v*/*/config.yaml")), ids=lambda path: "-".join(path.parts[-3:-1])
+)
 def test_runs_saved_by_every_release_still_open(saved):
     """Never regenerate these folders: they stand for users' own."""
     run = shutil.copytree(saved.parent.parent, "release") + "/" + saved.parent.name

@@ -25,9 +25,16 @@ def test_tensorboard_reads_every_curve_and_the_docs_explain_each():
     events = board(rlcore.train(offers_config(offers(1000), "c51"), settings, observers=[seen.__setitem__]).dir)
     assert list(seen) == list(range(1, 301)) and "validation/policy_value" in seen[200]
     assert [each.step for each in events.Scalars("train/loss")] == [50, 100, 150, 200, 250, 300]
-    assert events.Scalars("train/loss")[1].value == pytest.approx(sum(seen[step]["train/loss"] for step in range(51, 101)) / 50)
+    assert events.Scalars("train/loss")[1].value == pytest.approx(
+        sum(seen[step]["train/loss"] for step in range(51, 101)) / 50
+    )
     last = {tag: events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"]}
-    expected = {"validation/policy_value": 2.7, "validation/logged_value": 1.13, "q_values/logged_return": 0.78, "actions_chosen/c": 0}
+    expected = {
+        "validation/policy_value": 2.7,
+        "validation/logged_value": 1.13,
+        "q_values/logged_return": 0.78,
+        "actions_chosen/c": 0,
+    }
     assert {tag: last[tag] for tag in expected} == pytest.approx(expected, abs=0.25)
     assert "q_values/return_distribution" in events.Tags()["histograms"]
     manual = (ROOT / "docs" / "tensorboard.md").read_text()
@@ -55,16 +62,23 @@ class Spoils(DQNTrainer):
 
 @pytest.mark.parametrize(("select", "verdict"), [("best", "better"), ("last", "worse")])
 def test_clearly_better_weights_are_shipped(select, verdict):
-    assert rlcore.train(offers_config(offers(2000), Spoils), LEARNS | {"run.select": select}).evaluation.verdict == verdict
+    assert (
+        rlcore.train(offers_config(offers(2000), Spoils), LEARNS | {"run.select": select}).evaluation.verdict == verdict
+    )
 
 
 def test_without_a_clear_difference_the_last_weights_are_shipped():
-    runs = [rlcore.train(offers_config(offers(600)), LEARNS | {"run.select": each, "run.dir": each}).dir for each in ("best", "last")]
+    runs = [
+        rlcore.train(offers_config(offers(600)), LEARNS | {"run.select": each, "run.dir": each}).dir
+        for each in ("best", "last")
+    ]
     assert weights(runs[0]) == weights(runs[1])
 
 
 def test_early_stopping():
-    run = rlcore.train(offers_config(offers(2000), Spoils), LEARNS | {"run.steps": 5000, "run.validate_every": 50, "run.patience": 2})
+    run = rlcore.train(
+        offers_config(offers(2000), Spoils), LEARNS | {"run.steps": 5000, "run.validate_every": 50, "run.patience": 2}
+    )
     assert board(run.dir).Scalars("train/loss")[-1].step <= 250 and run.evaluation.verdict == "better"
 
 
@@ -72,12 +86,18 @@ def test_the_test_split_has_no_say_in_the_policy():
     logs, settings = offers(600), LEARNS | {"run.steps": 50}
     store = rlcore.Experiment(offers_config(logs, features=["id"], encoding={"id": {"transform": "none"}}))._store
     held_out = set(store["state"][store["test"], 0].tolist())
-    poisoned = pa.Table.from_pylist([row | {"x": 50.0, "reward": -9.0} if row["id"] in held_out else row for row in logs.to_pylist()])
-    assert weights(rlcore.train(offers_config(logs), settings).dir) == weights(rlcore.train(offers_config(poisoned), settings, overwrite=True).dir)
+    poisoned = pa.Table.from_pylist(
+        [row | {"x": 50.0, "reward": -9.0} if row["id"] in held_out else row for row in logs.to_pylist()]
+    )
+    assert weights(rlcore.train(offers_config(logs), settings).dir) == weights(
+        rlcore.train(offers_config(poisoned), settings, overwrite=True).dir
+    )
 
 
 def test_threads_and_observers_from_the_config():
-    Path("watch.py").write_text("import pathlib, torch\ndef note(step, metrics): pathlib.Path('seen').write_text(str(torch.get_num_threads()))")
+    Path("watch.py").write_text(
+        "import pathlib, torch\ndef note(step, metrics): pathlib.Path('seen').write_text(str(torch.get_num_threads()))"
+    )
     before = torch.get_num_threads()
     rlcore.train(offers_config(), QUICK | {"run.threads": 3, "run.observers": ["./watch.py:note"]})
     assert (Path("seen").read_text(), torch.get_num_threads()) == ("3", before)
@@ -86,7 +106,9 @@ def test_threads_and_observers_from_the_config():
 def test_compile_is_asked_for_only_when_set(monkeypatch):
     """With the eager back end, which traces the step as the real one does but needs no C++ compiler."""
     compiled, real = [], torch.compile
-    monkeypatch.setattr(torch, "compile", lambda function, **_: compiled.append(function) or real(function, backend="eager"))
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **_: compiled.append(function) or real(function, backend="eager")
+    )
     plain = rlcore.train(offers_config(), QUICK)
     assert not compiled
     fast = rlcore.train(offers_config(), QUICK | {"run.compile": True, "run.dir": "fast"})
@@ -103,5 +125,11 @@ def test_a_sweep_picks_on_validation_and_survives_a_failed_trial(cli):
     assert [path.parent.name for path in Path("run").glob("*/evaluation.json")] == ["trial-001"]
     assert sum(path.is_dir() for path in Path("cache").iterdir()) == 1
     events = board("run/trial-000")
-    assert events.PluginTagToContent("hparams") and events.Scalars("sweep/policy_value")[0].value == pytest.approx(result["trials"][0]["value"])
-    assert cli("sweep", config, "data.reward=reward,x")[0] == cli("sweep", config, "trainer.lrr=1,2", "--overwrite")[0] == 2
+    assert events.PluginTagToContent("hparams") and events.Scalars("sweep/policy_value")[0].value == pytest.approx(
+        result["trials"][0]["value"]
+    )
+    assert (
+        cli("sweep", config, "data.reward=reward,x")[0]
+        == cli("sweep", config, "trainer.lrr=1,2", "--overwrite")[0]
+        == 2
+    )

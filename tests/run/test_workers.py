@@ -14,7 +14,13 @@ import rlcore
 from tests.helpers import weights, write_config
 
 # An odd batch, so that the workers' shares are unequal.
-SETTINGS = {"run.steps": 60, "run.batch_size": 33, "run.checkpoint_every": 10, "trainer.accumulate": 2, "trainer.bcq_threshold": 0.1}
+SETTINGS = {
+    "run.steps": 60,
+    "run.batch_size": 33,
+    "run.checkpoint_every": 10,
+    "trainer.accumulate": 2,
+    "trainer.bcq_threshold": 0.1,
+}
 DIES = """
 import os
 from rlcore.trainers import DQNTrainer
@@ -51,7 +57,9 @@ def launch(nodes, processes, config):
 
 def assert_equals_one_process(config):
     alone = rlcore.train(config, ["run.dir=alone"])
-    torch.testing.assert_close(*(safetensors.torch.load(weights(run)) for run in ("run", alone.dir)), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(
+        *(safetensors.torch.load(weights(run)) for run in ("run", alone.dir)), rtol=1e-3, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(("nodes", "processes"), [(1, 2), (2, 1)])

@@ -14,7 +14,9 @@ from trainers import DQNTrainer
 
 
 def prepared(trainer="dqn", **changes):
-    return experiment(offers_config(trainer=trainer), QUICK | {key.replace("__", "."): each for key, each in changes.items()})
+    return experiment(
+        offers_config(trainer=trainer), QUICK | {key.replace("__", "."): each for key, each in changes.items()}
+    )
 
 
 def trained(prepared, steps=5):
@@ -26,7 +28,12 @@ def trained(prepared, steps=5):
 
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_accumulation_equals_one_large_batch(kind):
-    shared = {"trainer__optimizer": "sgd", "trainer__lr": 0.1, "trainer__bcq_threshold": 0.1, "trainer__cql_weight": 0.5}
+    shared = {
+        "trainer__optimizer": "sgd",
+        "trainer__lr": 0.1,
+        "trainer__bcq_threshold": 0.1,
+        "trainer__cql_weight": 0.5,
+    }
     whole, parts = (trained(prepared(kind, run__batch_size=60 // n, trainer__accumulate=n, **shared)) for n in (1, 4))
     torch.testing.assert_close(whole.state_dict(), parts.state_dict(), rtol=1e-4, atol=1e-5)
 
@@ -38,14 +45,18 @@ def test_steps_match_a_plain_pytorch_loop(name):
     run = prepared(**{f"trainer__{key}": value for key, value in settings.items()})
     online = copy.deepcopy(run.trainer().network)
     target = copy.deepcopy(online)
-    optimizer = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop, "sgd": torch.optim.SGD}[name](online.parameters(), 0.01)
+    optimizer = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop, "sgd": torch.optim.SGD}[name](
+        online.parameters(), 0.01
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20)
     for batch in islice(run.batches(), 5):
         with torch.no_grad():
             chosen = online(batch.next_state).masked_fill(~batch.next_allowed, -1e9).argmax(1, keepdim=True)
             wanted = batch.reward + batch.discount * target(batch.next_state).gather(1, chosen)[:, 0]
         optimizer.zero_grad()
-        ((online(batch.state).gather(1, batch.action[:, None])[:, 0] - wanted) / online.scale.spread).square().mean().backward()
+        (
+            (online(batch.state).gather(1, batch.action[:, None])[:, 0] - wanted) / online.scale.spread
+        ).square().mean().backward()
         assert torch.nn.utils.clip_grad_norm_(online.parameters(), 0.3) > 0
         for parameter in online.parameters():
             parameter.data *= 1 - 0.5 * schedule.get_last_lr()[0]
@@ -72,7 +83,10 @@ def test_schedules_by_hand():
 def test_who_chooses_the_next_action(kind, double):
     run = prepared(kind, trainer__double=double, trainer__lr=0.05, trainer__tau=1e-6)
     trainer, batch = trained(run, 15), next(run.batches())
-    choices = [each(batch.next_state).masked_fill(~batch.next_allowed, -1e9).argmax(1) for each in (trainer.target_network, trainer.network)]
+    choices = [
+        each(batch.next_state).masked_fill(~batch.next_allowed, -1e9).argmax(1)
+        for each in (trainer.target_network, trainer.network)
+    ]
     assert not torch.equal(*choices)
     assert torch.equal(trainer.next_action(batch), choices[double])
 
@@ -118,7 +132,9 @@ def test_a_step_never_reads_a_value_back_from_the_device(kind):
     """Tensors on the meta device have no values, so any wait for one would raise."""
     run = prepared(kind, trainer__bcq_threshold=0.1, trainer__optimizer="sgd")
     template = run.trainer()
-    trainer = type(template)(template.config, Task(template.task.blueprint, untried_share=1, device=torch.device("meta")))
+    trainer = type(template)(
+        template.config, Task(template.task.blueprint, untried_share=1, device=torch.device("meta"))
+    )
     assert {each.device.type for each in trainer.step(next(run.batches()).to("meta")).values()} == {"meta"}
 
 

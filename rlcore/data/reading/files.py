@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
@@ -75,8 +75,9 @@ class File:
         """The file's bytes, decompressed."""
         head = self.head()
         codec = "bz2" if self.path.endswith(".bz2") else _CODECS.get(head, _CODECS.get(head[:2]))
+        wrap: Any = lzma.open if head == b"\xfd7zX" else io.BufferedReader  # Arrow has no codec for xz
         with self.filesystem.open_input_stream(self.path, compression=codec) as stream:
-            yield lzma.open(stream) if head == b"\xfd7zX" else io.BufferedReader(stream)  # type: ignore[misc]
+            yield wrap(stream)
 
 
 def is_uri(path: str) -> bool:
@@ -176,13 +177,13 @@ def _sniffed(file: File) -> File:
     with file.reading(), file.open() as stream:
         start = stream.read(64).lstrip(b"\xef\xbb\xbf \r\n\t")
     kind = "parquet" if start.startswith(b"PAR1") else "json" if start.startswith(b"{") else None
-    return File(**vars(file) | {"format": kind})
+    return replace(file, format=kind)
 
 
 def _named(file: File) -> list[File]:
     """A file that the user named is read whatever it is called."""
     file = file if file.format else _sniffed(file)
-    return [File(**vars(file) | {"format": file.format or "csv"})] if file.size else []
+    return [replace(file, format=file.format or "csv")] if file.size else []
 
 
 def _select(filesystem: Any, infos: list[Any], root: str, scheme: str) -> list[File]:

@@ -84,7 +84,7 @@ def _value(feature: Numbers | Bag | Label, dtype: str, draw: random.Random) -> t
         return labels, labels
     known = label_numbers(feature) if dtype != "str" else feature.labels
     pairs = draw.choices(list(zip(known, feature.labels, strict=True)), k=6) if known else []
-    missing = {"str": [("", None)], "float64": [(math.nan, None)], "int64": []}[dtype]
+    missing = [] if dtype == "int64" else [("" if dtype == "str" else math.nan, None)]
     return draw.choice([*pairs, *missing, ("-987654" if dtype == "str" else -987654, "-987654")])
 
 

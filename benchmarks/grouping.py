@@ -1,0 +1,90 @@
+"""The choices behind preparation, sampling and evaluation at scale: python -m benchmarks.grouping"""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import rlcore
+from benchmarks.scale import write_logs
+from benchmarks.tools import print_table, scratch
+from benchmarks.worlds import config_for, world
+from rlcore.data import sampling, sorting
+from rlcore.data.reading.logs import Logs
+from rlcore.evaluation import neural
+from rlcore.evaluation.judge import Judge
+from rlcore.evaluation.logged import load_sample
+from rlcore.evaluation.targets import network_target
+
+
+def sorts(folder: Path) -> Iterator[list[str]]:
+    config = rlcore.Config.load(write_logs(folder / "sorted", 6_000_000)).data
+    logs = Logs(config.path)
+    # A size of 0 asks for one partition, which is then too large for memory and goes to DuckDB.
+    for name, size in (("pyarrow, in hash partitions", 2 * logs.size(logs.names)), ("DuckDB", 0)):
+        began, batches = (
+            time.perf_counter(),
+            (sorting.with_sort_keys(rows, config) for rows in logs.batches(logs.types(logs.names))),
+        )
+        sum(map(len, sorting.sort_rows(batches, size, config.memory_limit, folder)))
+        yield [name, f"{time.perf_counter() - began:.1f}"]
+
+
+def blocks() -> Iterator[list[str]]:
+    """The demo's logs, with a window so small that they are drawn as a store of many gigabytes is."""
+    truth = world("demo")
+    config = config_for("demo", truth.logs(40_000, 0))
+    for name, window in (("shuffled whole", sampling.WINDOW_BYTES), ("in 16 windows of blocks", 2**20)):
+        found = []
+        for seed in range(3):
+            with patch.object(sampling, "WINDOW_BYTES", window):
+                experiment = rlcore.Experiment(rlcore.Config.load(config, {"run.steps": 2000, "run.seed": seed}))
+                trainer = experiment.trainer()
+                for batch in islice(experiment.batches(), 2000):
+                    trainer.step(batch)
+            found.append(truth.value(truth.table_of(experiment.policy(trainer))))
+        yield [name, ", ".join(f"{value:.2f}" for value in found)]
+
+
+def evaluation(folder: Path) -> str:
+    experiment = rlcore.Experiment(
+        rlcore.Config.load(write_logs(folder / "judged", 1_000_020), {"data.split": {"validation": 0, "test": 0}})
+    )
+    store, transitions, chooser = experiment._store, experiment._transitions, experiment._chooser(experiment.trainer())
+    began = time.perf_counter()
+    with torch.no_grad():
+        for rows in torch.arange(len(store)).split(4096):
+            chooser.network(transitions.states(rows)[0])
+    one_pass, fitting = time.perf_counter() - began, list[float]()
+
+    def fitted(*arguments: object) -> object:
+        began = time.perf_counter()
+        model = fit(*arguments)  # type: ignore[arg-type]
+        fitting.append(time.perf_counter() - began)
+        return model
+
+    fit, began = neural.Representation, time.perf_counter()
+    with patch.object(neural, "Representation", fitted):
+        sample = load_sample(store, "train", transitions.discounting, len(store))
+        assert sample
+        Judge(store, sample).evaluate(network_target(chooser, transitions, sample.steps.rows))
+    rest = time.perf_counter() - began - np.sum(fitting)
+    return (
+        f"A million rows: one pass {one_pass:.2f} s, fitting networks {np.sum(fitting):.1f} s, all else "
+        f"{rest:.2f} s ({rest / one_pass:.1f} passes)."
+    )
+
+
+def main() -> None:
+    with scratch() as folder:
+        print(evaluation(folder), end="\n\n")
+        print_table(["sorting 6 million rows", "seconds"], sorts(folder))
+        print_table(["sampling", "true value, by seed"], blocks())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""`rlcore train` on the sepsis logs by phase, and the latency of one decision: python -m benchmarks.phases"""
+
+import pkgutil
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import onnxruntime
+import pyarrow.parquet as pq
+
+import rlcore
+from benchmarks.speed import CASES, config_of, random_logs, timed
+from benchmarks.tools import print_table, scratch
+from benchmarks.worlds import EPISODES, config_for, world
+
+PHASES = {
+    "preparing the logs": "rlcore.run.experiment.prepare",
+    "training steps": "rlcore.training.trainer.Trainer.step",
+    "validation and curves": "rlcore.run.loop.Recorder.record",
+    "checkpoints": "rlcore.run.loop.Recorder.checkpoint",
+    "the verdict": "rlcore.run.evaluating._judge_network",
+    "the report": "rlcore.run.evaluating.write_report",
+}
+
+
+def phases(config: dict[str, Any]) -> None:
+    seconds = Counter[str]()
+
+    def clocked(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            result = function(*arguments)
+            seconds[name] += time.perf_counter() - began  # type: ignore[assignment]
+            return result
+
+        return call
+
+    clocked("imports", subprocess.run)([sys.executable, "-c", "import rlcore; rlcore.train"])
+    for name, where in PHASES.items():
+        patch(where, clocked(name, pkgutil.resolve_name(where))).start()
+    began = time.perf_counter()
+    run = rlcore.train(config)
+    total = time.perf_counter() - began + seconds["imports"]
+    patch.stopall()
+    rows = [*seconds.items(), ("sampling and the rest", total - seconds.total()), ("in all", total)]
+    print_table(["phase", "seconds"], [(name, f"{each:.1f}") for name, each in rows])
+    truth = world("sepsis")
+    print(f"{run.evaluation}\nTrue value: {truth.value(truth.table_of(rlcore.load_policy(run.dir))):.4f}\n")
+
+
+def latency(config: dict[str, Any], out: str) -> list[str]:
+    """Of the default network; the weights do not matter."""
+    experiment = rlcore.Experiment(config | {"network": {}, "trainer": {}})
+    policy = experiment.policy(experiment.trainer())
+    state = config["data"]["path"].select(policy.columns)[:1].to_pylist()[0]
+    rlcore.export_onnx(policy, out)
+    session = onnxruntime.InferenceSession(out)
+    feed = {
+        name: np.array([value], object if isinstance(value, str) else np.float32)
+        for name, value in state.items()
+        if name != "allowed"
+    }
+    feed["allowed"] = np.ones((1, len(policy.actions)), bool)
+    calls = (lambda: policy.act(state), lambda: session.run(None, feed))
+    return [f"{1000 * statistics.median(timed(call, 200) for _ in range(15)):.3f}" for call in calls]
+
+
+def main() -> None:
+    with scratch() as folder:
+        pq.write_table(world("sepsis").logs(EPISODES["sepsis"], seed=0), folder / "sepsis.parquet")
+        phases(config_for("sepsis", folder / "sepsis.parquet") | {"run": {"dir": folder / "run"}})
+        states = {
+            "5 mixed features": config_for("demo", world("demo").logs(2000, 0)),
+            "32 numbers": config_of(CASES[0], random_logs()),
+        }
+        rows = [[name, *latency(config, str(folder / "policy.onnx"))] for name, config in states.items()]
+        print_table(["state", "policy.act, ms", "onnxruntime, ms"], rows)
+
+
+if __name__ == "__main__":
+    main()
