@@ -12,6 +12,7 @@ from rlcore.batch import Layout
 from rlcore.data.discounting import Discounting
 from rlcore.data.store import Store
 from rlcore.data.transitions import Transitions, compact
+from rlcore.evaluation.clock import clock_features
 from rlcore.evaluation.logged import Floats, Indices, Logged
 from rlcore.evaluation.models import logged_items
 from rlcore.functional import cql_penalty
@@ -60,17 +61,16 @@ class Representation(nn.Module):
 
     def __init__(self, store: Store, logged: Logged, rows: Indices) -> None:
         super().__init__()
-        self._store, self._logged = store, logged
+        self._store, self._logged, self._clock = store, logged, clock_features(logged)
         layout, item_encoder = store.codec.encoder.layout, store.codec.actions.encoder
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            self.body = MLP(_BODY, Layout(layout.numbers + 1, layout.vocabularies))
+            self.body = MLP(_BODY, Layout(self._clock.shape[1] + layout.numbers, layout.vocabularies))
             self.item: nn.Module = nn.Embedding(len(store.codec.labels), WIDTH)
             if item_encoder:
                 embed = Embed(item_encoder.layout, _BODY.embedding)
                 self.item = nn.Sequential(embed, nn.Linear(embed.width, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
             self.head = nn.Linear(2 * WIDTH, 2 * logged.outcomes.shape[1] + 1 + WIDTH)
-        self._time_left = _time_left(logged)
         self._items = logged_items(store, logged.rows)
         observed = np.column_stack([logged.outcomes, logged.returns, logged.carry])
         observed = (observed - observed.mean(0)) / np.where(
@@ -85,7 +85,7 @@ class Representation(nn.Module):
         del self._observed, self._carry
 
     def states(self, rows: Indices) -> Tensor:
-        features = np.column_stack([self._time_left[rows], self._store["state"][self._logged.rows[rows]]])
+        features = np.column_stack([self._clock[rows], self._store["state"][self._logged.rows[rows]]])
         return self.body(torch.from_numpy(features))
 
     def actions(self, items: Indices) -> Tensor:
@@ -106,14 +106,6 @@ class Representation(nn.Module):
             following = self.states(np.minimum(rows + 1, len(self._logged) - 1)) * self._carry[rows, None]
             following = (following - following.mean(0)) / (following.var(0, correction=0).mean().sqrt() + 1e-6)
         return loss + F.mse_loss(next_state, following)
-
-
-def _time_left(logged: Logged) -> np.ndarray:
-    """The discounted share of the horizon that is still to come, around 0."""
-    if not logged.horizon:
-        return np.zeros(len(logged), np.float32)
-    gamma = min(logged.discount.max(), 1 - 1e-9)
-    return (2 * (1 - gamma ** (logged.horizon - logged.step)) / (1 - gamma**logged.horizon) - 2).astype(np.float32)
 
 
 def imitate(store: Store, logged: Logged, rows: Indices, others: Indices) -> Floats:

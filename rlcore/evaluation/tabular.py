@@ -1,7 +1,7 @@
 """A model for logs whose states repeat: the counts themselves, solved exactly."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from rlcore.data.coverage import state_keys
 from rlcore.data.store import Store
+from rlcore.evaluation.clock import step_matters, timed_out
 from rlcore.evaluation.logged import Floats, Indices, Logged, Marks
 from rlcore.evaluation.models import FittedQ, Predictions, Target, logged_items, probabilities_of
 
@@ -32,10 +33,20 @@ class _Counts:
 
 class TabularModel:
     def __init__(self, store: Store, logged: Logged) -> None:
-        self.logged, self._layout = logged, store.codec.encoder.layout
-        keys = state_keys(store, logged.rows)
+        layout, keys, items = (
+            store.codec.encoder.layout,
+            state_keys(store, logged.rows),
+            logged_items(store, logged.rows),
+        )
+        self._number_pairs(keys, items)
+        self._timed_out, self._one_label = timed_out(logged, self.pair), layout.width == len(layout.vocabularies) == 1
+        if step_matters(logged, self.pair, self._timed_out):
+            self._number_pairs(self.state * len(logged) + logged.step, items)
+            self._one_label = False
+        self.logged = replace(logged, horizon=int(logged.step.max()) + 1) if self._timed_out.any() else logged
+
+    def _number_pairs(self, keys: np.ndarray, items: Indices) -> None:
         _, self._example, self.state = np.unique(keys, return_index=True, return_inverse=True)
-        items = logged_items(store, logged.rows)
         _, self._pair_row, self.pair = np.unique(
             self.state * (items.max() + 1) + items, return_index=True, return_inverse=True
         )
@@ -44,8 +55,7 @@ class TabularModel:
 
     def suits(self, target: Target | None = None) -> bool:
         """Whether pairs repeat enough (or nothing could generalise), and the policy depends on the state alone."""
-        one_label = self._layout.numbers == 0 and len(self._layout.vocabularies) == 1
-        if not one_label and (np.bincount(self.pair) == 1).sum() > _MOST_SINGLETONS * len(self.logged):
+        if not self._one_label and (np.bincount(self.pair) == 1).sum() > _MOST_SINGLETONS * len(self.logged):
             return False
         return target is None or abs(target - target[self._example[self.state]]).max() < 1e-3
 
@@ -102,7 +112,8 @@ class TabularModel:
         visits = np.bincount(pair, used, self._pairs).astype(np.float64)
         # Truncated rows show that the episode went on, but not where; the pair's other rows say that.
         linked = np.flatnonzero(used & (logged.carry > 0))
-        going_on = np.bincount(pair, used * logged.discount, self._pairs) / np.maximum(visits, 1)
+        in_time = np.bincount(pair, used & ~self._timed_out, self._pairs)
+        going_on = np.bincount(pair, used * logged.discount, self._pairs) / np.maximum(in_time, 1)
         seen = np.bincount(pair[linked], logged.discount[linked], self._pairs)
         chances = logged.discount[linked] * going_on[pair[linked]] / seen[pair[linked]]
         moves = sparse.csr_array((chances, (pair[linked], self.state[linked + 1])), (self._pairs, self._states))

@@ -228,6 +228,8 @@ class Policy:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, list) and value and all(isinstance(each, tuple) and len(each) == 2 for each in value):
+        value = dict(value)  # as Arrow spells a map
     if isinstance(value, Mapping):
         return {label_text(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

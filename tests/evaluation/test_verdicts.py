@@ -88,6 +88,14 @@ def test_truncated_logs_are_compared_over_one_horizon(logs):
     assert found.estimators["fqe"].value == pytest.approx(BEST, abs=0.15)
 
 
+def test_the_step_counts_though_it_is_no_feature(logs):
+    """Only the last step pays. Taking every step for alike would spread its reward over the three."""
+    found = rlcore.evaluate_policy(
+        offers_config(with_columns(logs, reward=logs["reward"].to_numpy() * logs["done"].to_numpy())), right
+    )
+    assert found.verdict == "better" and found.estimators["fqe"].value == pytest.approx(0.81, abs=0.04)
+
+
 def test_time_gaps_and_metrics(logs):
     logs = with_columns(logs, step=logs["step"].to_numpy() * 2, cost=-10.0 * (logs["action"].to_numpy() == "c"))
     found = rlcore.evaluate_policy(offers_config(logs, metrics=["cost"]) | {"time_unit": 1}, right)
@@ -218,8 +226,10 @@ def test_a_trained_policy_is_judged_on_unboosted_rewards(kind):
         "run.evaluate": True,
         "trainer.reward_boost": dict.fromkeys("abc", 5),
     }
-    run = rlcore.train(offers_config(offers(1500), kind), settings)
-    assert run.evaluation.verdict == "better" and run.evaluation.policy.value == pytest.approx(BEST, abs=0.4)
+    run, fresh = rlcore.train(offers_config(offers(1500), kind), settings), offers(3000, seed=1)
+    chosen = rlcore.load_policy(run.dir).predict(fresh)["action"].to_numpy()
+    truth = STEPS * (chosen == right(fresh)["action"].to_numpy()).mean()
+    assert run.evaluation.verdict == "better" and run.evaluation.policy.value == pytest.approx(truth, abs=0.4)
     assert rlcore.evaluate(run.dir).to_dict() == json.loads((run.dir / "evaluation.json").read_text())
 
 

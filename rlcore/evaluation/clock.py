@@ -1,0 +1,38 @@
+"""What an episode's step says beyond its features. Users seldom list it, yet a campaign ends after three offers."""
+
+import numpy as np
+
+from rlcore.evaluation.logged import Floats, Indices, Logged, Marks
+
+_SURPRISING = 4.5  # standard errors
+
+
+def timed_out(logged: Logged, pair: Indices) -> Marks:
+    """The rows at a time limit: the last step, if every episode ends there and its pairs do not explain that."""
+    last = logged.step == logged.step.max()
+    return last & (not logged.discount[last].any() and _differs_by(last.astype(np.int64), logged.discount, pair))
+
+
+def step_matters(logged: Logged, pair: Indices, at_limit: Marks) -> bool:
+    """Whether a (state, action) pair's outcomes, or its chance of ending, change as the episode goes on."""
+    stage = np.where(logged.step == logged.step.max(), 0, 1 + np.ceil(np.log2(1 + logged.step))).astype(np.int64)
+    ends = _differs_by(stage[~at_limit], logged.discount[~at_limit], pair[~at_limit])
+    return ends or any(_differs_by(stage, outcome, pair) for outcome in logged.outcomes.T)
+
+
+def _differs_by(stage: Indices, values: Floats, pair: Indices) -> bool:
+    visits = np.maximum(np.bincount(pair), 1)
+    errors = values - (np.bincount(pair, values) / visits)[pair]
+    expected = (np.bincount(pair, errors**2) / visits)[pair]
+    # Either variance alone is too small where events are rare: the one when none happens, the other when one does.
+    variance = np.maximum(np.bincount(stage, errors**2), np.bincount(stage, expected))
+    rounding = 1e-9 * np.bincount(stage, np.abs(values))
+    return bool((np.abs(np.bincount(stage, errors)) > _SURPRISING * np.sqrt(variance) + rounding).any())
+
+
+def clock_features(logged: Logged) -> np.ndarray:
+    """Network inputs around 0, [rows, 3]: how far the episode has come, how much of it is left, and whether none is."""
+    steps, gamma = logged.horizon or int(logged.step.max()) + 1, min(logged.discount.max(), 1 - 1e-9)
+    come = np.log1p(logged.step) / np.log1p(steps)
+    left = (1 - gamma ** (steps - logged.step)) / (1 - gamma**steps)
+    return np.column_stack([2 * (come - come.mean()), 2 * left - 2, logged.step == steps - 1]).astype(np.float32)
