@@ -32,8 +32,10 @@ def padded_state(
     """States and masks from ragged candidates: runs of `keys` into `items`, or runs of `items` themselves."""
     places = torch.arange(max(int(lengths.max()), 1), device=lengths.device)
     allowed = places < lengths.clamp(min=1)[:, None]
-    entries = (starts[:, None] + places * allowed).clamp_(max=len(items if keys is None else keys) - 1)
-    return State(features, items, entries if keys is None else keys[entries].long()), allowed
+    entries = (places * allowed).add_(starts[:, None]).clamp_(max=len(items if keys is None else keys) - 1)
+    if keys is not None:
+        entries = keys.index_select(0, entries.flatten()).view_as(entries).long()
+    return State(features, items, entries), allowed
 
 
 class Transitions:

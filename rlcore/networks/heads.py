@@ -28,7 +28,7 @@ class Head(Settings):
 
     def output(self, raw: Tensor, scale: ValueScale) -> Tensor:
         """What trainers see, from the last layer's numbers [..., size]."""
-        return raw * scale.spread + scale.center
+        return (raw * scale.spread).add_(scale.center)
 
     def value(self, raw: Tensor, scale: ValueScale) -> Tensor:
         """The Q-value [...], from the same numbers."""

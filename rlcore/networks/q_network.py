@@ -9,7 +9,7 @@ from rlcore.batch import Layout, State
 from rlcore.errors import ConfigError
 from rlcore.networks.bodies import Network, NetworkConfig
 from rlcore.networks.heads import Head, ValueScale
-from rlcore.networks.readouts import ActionReadout, CandidateReadout
+from rlcore.networks.readouts import ActionReadout, CandidateReadout, pick
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class QNetwork(nn.Module):
             self.readout = ActionReadout(self._hidden_width(), blueprint.actions, *options)
         self._is_linear = type(head).output is Head.output and type(head).value is Head.value
         # Set by a trainer. `memory` lasts for one batch, so that hooks may ask twice at no cost.
-        self.memory: dict[int, tuple[Tensor, Tensor]] | None = None
+        self.memory: dict[tuple[str, int], tuple[State, Tensor]] | None = None
         self.low_precision = False
 
     def _hidden_width(self) -> int:
@@ -53,34 +53,46 @@ class QNetwork(nn.Module):
 
     def hidden(self, state: State) -> Tensor:
         """The body's output, [B, H]."""
-        features, memory = state.features, self.memory
-        known = memory and memory.get(id(features))
-        if known and (known[1].requires_grad or not torch.is_grad_enabled()):
-            return known[1]
-        if self.low_precision:
-            with torch.autocast(features.device.type, torch.bfloat16):
-                hidden = self.body(features).float()  # the last layer, and so every target, stays float32
-        else:
-            hidden = self.body(features)
-        if memory is not None:
-            memory[id(features)] = features, hidden  # holding the features keeps their id from being reused
-        return hidden
+        if (known := self._recall("hidden", state)) is not None:
+            return known
+        if not self.low_precision:
+            return self._remember("hidden", state, self.body(state.features))
+        with torch.autocast(state.features.device.type, torch.bfloat16):
+            # The last layer, and so every target, stays float32.
+            return self._remember("hidden", state, self.body(state.features).float())
 
     def values(self, state: State) -> Tensor:
         """The Q-value of every action, [B, A]."""
-        if self._is_linear:
-            return self.head.output(self.readout.mean(self.hidden(state), state), self.scale)
-        return self.head.value(self.readout.every(self.hidden(state), state), self.scale)
+        if not self._is_linear:
+            return self.head.value(self._every(state), self.scale)
+        if self.head.size == 1:
+            return self.head.output(self._every(state).squeeze(2), self.scale)
+        return self.head.output(self.readout.mean(self.hidden(state), state), self.scale)
 
     def at(self, state: State, action: Tensor) -> Tensor:
         """The head's output for one action in each row: [B], or [B, size] where the size is above 1."""
         if action.shape != state.features.shape[:1]:
             raise ValueError(f"action has shape {list(action.shape)}, but one for each row is [{len(state)}]")
-        return self.head.output(self.readout.at(self.hidden(state), state, action), self.scale).squeeze(1)
+        every = self._recall("every", state)
+        raw = self.readout.at(self.hidden(state), state, action) if every is None else pick(every, action)
+        return self.head.output(raw, self.scale).squeeze(1)
 
     def outputs(self, state: State) -> Tensor:
         """The head's output for every action, [B, A, size]."""
-        return self.head.output(self.readout.every(self.hidden(state), state), self.scale)
+        return self.head.output(self._every(state), self.scale)
+
+    def _every(self, state: State) -> Tensor:
+        known = self._recall("every", state)
+        return self._remember("every", state, self.readout.every(self.hidden(state), state)) if known is None else known
+
+    def _recall(self, name: str, state: State) -> Tensor | None:
+        known = self.memory and self.memory.get((name, id(state)))
+        return known[1] if known and (known[1].requires_grad or not torch.is_grad_enabled()) else None
+
+    def _remember(self, name: str, state: State, result: Tensor) -> Tensor:
+        if self.memory is not None:
+            self.memory[name, id(state)] = state, result  # holding the state keeps its id from being reused
+        return result
 
     def forward(self, state: State) -> Tensor:
         return self.values(state)

@@ -7,9 +7,15 @@ from torch import Tensor, nn
 from rlcore.batch import Layout, State
 from rlcore.networks.bodies import Embed
 from rlcore.networks.dense import dense
+from rlcore.networks.grouped import dense_by_action
 
 _ITEM_WIDTH = 64
 _WORTH_GROUPING = 2**24  # multiplications that computing every action's outputs would waste
+
+
+def pick(every: Tensor, action: Tensor) -> Tensor:
+    """One action's outputs [B, size], of every action's [B, A, size]."""
+    return every.gather(1, action[:, None, None].expand(-1, 1, every.shape[2])).squeeze(1)
 
 
 class ActionReadout(nn.Module):
@@ -53,19 +59,8 @@ class ActionReadout(nn.Module):
             return self.mean(hidden, state).gather(1, action[:, None])
         # Grouping needs the counts on the host, which an accelerator should not wait for.
         if hidden.is_cpu and len(hidden) * self.weight.numel() > _WORTH_GROUPING and not torch.compiler.is_compiling():
-            return self._grouped(hidden, action)
-        return self.every(hidden, state).gather(1, action[:, None, None].expand(-1, 1, self.size)).squeeze(1)
-
-    def _grouped(self, hidden: Tensor, action: Tensor) -> Tensor:
-        """One product for the rows of each action."""
-        weight, bias = self._layer()
-        order = action.argsort(stable=True)
-        groups = hidden.index_select(0, order).split(torch.bincount(action, minlength=self.actions).tolist())
-        outputs = torch.cat(
-            [F.linear(rows, own) for rows, own in zip(groups, weight.unbind(), strict=True) if len(rows)]
-        )
-        outputs = outputs.index_select(0, order.argsort())
-        return outputs if bias is None else outputs + bias.index_select(0, action)
+            return dense_by_action(hidden, *self._layer(), action)
+        return pick(self.every(hidden, state), action)
 
 
 class CandidateReadout(nn.Module):
@@ -102,10 +97,10 @@ class CandidateReadout(nn.Module):
         # Scoring every item in one product beats gathering vectors, unless a row offers very few of them.
         if candidates is not None and (torch.compiler.is_exporting() or len(vectors) > 32 * candidates.shape[1]):
             return self._with_state_value(hidden, F.embedding(candidates, vectors) @ queries.transpose(1, 2))
-        scores = dense(queries.flatten(0, 1), vectors).view(-1, self.size, vectors.shape[0]).transpose(1, 2)
+        scores = dense(queries.flatten(0, 1), vectors).view(-1, self.size, vectors.shape[0])
         if candidates is not None:
-            scores = scores.gather(1, candidates[:, :, None].expand(-1, -1, self.size))
-        return self._with_state_value(hidden, scores)
+            scores = scores.gather(2, candidates[:, None].expand(-1, self.size, -1))
+        return self._with_state_value(hidden, scores.transpose(1, 2))
 
     def mean(self, hidden: Tensor, state: State) -> Tensor:
         scores = self.every(hidden, state)

@@ -25,6 +25,8 @@ from rlcore.training.workers import Workers, choose_device, join_workers
 
 logger = logging.getLogger(__name__)
 
+_PRODUCTS_FOR_A_THREAD = 3_000_000  # weights times rows
+
 
 @dataclass(frozen=True)
 class Run:
@@ -60,7 +62,7 @@ def run_training(
         observers = [*observers, *map(load_observer, config.run.observers)]
     # Every worker asks for the store; the cache lets the first on each machine make it, while the others wait.
     experiment = Experiment(config)
-    with _threads(config.run.threads), contextlib.ExitStack() as stack:
+    with _threads(config.run.threads or torch.get_num_threads()), contextlib.ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         trainer, identity = experiment._trainer(workers), identity_of(config, experiment._store)
         checkpoint, finished = None, False
@@ -91,7 +93,8 @@ def run_training(
                 folder.tensorboard,
             )
         batches = experiment._batches("train", trainer.steps_done, workers)
-        run_loop(trainer, batches, experiment._rows_in_a_step, config.run, recorder)
+        with _threads(config.run.threads or _threads_for(trainer, config.run.batch_size // workers.count)):
+            run_loop(trainer, batches, experiment._rows_in_a_step, config.run, recorder)
         return Run(folder.path, _finish(experiment, trainer, recorder, folder, judge) if recorder else None)
 
 
@@ -112,10 +115,15 @@ def _check(config: Config, workers: Workers, resume: bool, overwrite: bool) -> N
         raise ConfigError("run.init_from must be another run than run.dir. To train this one further, use --resume.")
 
 
+def _threads_for(trainer: Trainer, rows: int) -> int:
+    """No more than the step can keep busy: on a small network, waking a thread costs more than it saves."""
+    return min(torch.get_num_threads(), 1 + len(trainer.optimizer.weights) * rows // _PRODUCTS_FOR_A_THREAD)
+
+
 @contextlib.contextmanager
-def _threads(count: int | None) -> Iterator[None]:
+def _threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """Parameters in one flat buffer, so that each update is a single call however many layers there are."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from torch.optim.rmsprop import rmsprop
 from rlcore.training.config import TrainerConfig
 
 _ALIGNMENT = 16  # floats
+_ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
 def flatten(parameters: Iterable[nn.Parameter], with_gradients: bool) -> tuple[Tensor, Tensor]:
@@ -37,22 +39,24 @@ class Optimizer:
         moments = {"adam": ("mean", "square"), "rmsprop": ("square",), "sgd": ()}[config.optimizer]
         self.state = {name: torch.zeros_like(self.weights) for name in moments}
         self.state["steps"] = self.weights.new_zeros(())
-        self._fused = self.weights.device.type in ("cpu", "cuda")
+        self._fused = config.optimizer == "adam" and self.weights.device.type in ("cpu", "cuda")
 
     def step(self, lr: float) -> Tensor:
         """Apply the gradient and zero it. Returns its norm before clipping."""
         config, state, weights, gradient = self.config, self.state, self.weights, self.gradient
         norm = torch.linalg.vector_norm(gradient)
-        if config.max_grad_norm:
-            gradient /= (norm / config.max_grad_norm).clamp_(min=1)
+        excess = (norm / config.max_grad_norm).clamp_min_(1.0) if config.max_grad_norm else None
+        if excess is not None and not self._fused:
+            gradient /= excess
         if config.weight_decay:
             weights *= 1 - lr * config.weight_decay  # decoupled, as in AdamW
         if config.optimizer == "adam":
-            adam(
-                [weights], [gradient], [state["mean"]], [state["square"]], [], [state["steps"]],
-                fused=self._fused, foreach=False,
-                amsgrad=False, beta1=0.9, beta2=0.999, lr=lr, weight_decay=0, eps=1e-8, maximize=False,
-            )  # fmt: skip
+            tensors: Any = [weights], [gradient], [state["mean"]], [state["square"]], [], [state["steps"]]
+            if self._fused:  # the kernel itself: its wrapper costs more than it does on a small network
+                state["steps"].add_(1.0)
+                torch._fused_adam_(*tensors, lr=lr, grad_scale=excess, **_ADAM)
+            else:
+                adam(*tensors, lr=lr, foreach=False, **_ADAM)
         elif config.optimizer == "rmsprop":
             rmsprop(
                 [weights], [gradient], [state["square"]], [], [], [state["steps"]], foreach=False,
@@ -62,3 +66,8 @@ class Optimizer:
             weights.add_(gradient, alpha=-lr)
         gradient.zero_()
         return norm
+
+    def forget_tiny_moments(self) -> None:
+        """An idle weight's moments decay into subnormal floats and stay there, where a CPU is several times slower."""
+        for moment in self.state.values():
+            moment.masked_fill_(moment.abs() < 1e-30, 0)

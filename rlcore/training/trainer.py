@@ -143,6 +143,8 @@ class Trainer:
         metrics["grad_norm"] = norm if self.task.workers.leads else norm * 0  # metrics add up over workers
         self._update_target()
         self.steps_done += 1
+        if self.steps_done % 100 == 0:
+            self.optimizer.forget_tiny_moments()
         return metrics
 
     @property
@@ -193,6 +195,8 @@ class Trainer:
         self._metrics = {}
         with torch.no_grad():
             target = self.compute_target(batch)
+        # First, so that the loss finds the logged action's output already computed.
+        values = self.network.values(batch.state) if self._cql_weight else None
         losses = self.compute_loss(batch, target)
         if not isinstance(losses, Tensor) or losses.shape != batch.reward.shape:
             found = f"shape {list(losses.shape)}" if isinstance(losses, Tensor) else f"a {type(losses).__name__}"
@@ -203,8 +207,8 @@ class Trainer:
         loss = losses.mean()
         self.log("loss", loss)
         total = loss / self.loss_unit
-        if self._cql_weight:
-            values = self.network.values(batch.state) / (_CQL_TEMPERATURE * self.scale.spread)
+        if values is not None:
+            values = values / (_CQL_TEMPERATURE * self.scale.spread)
             penalty = cql_penalty(values, batch.action, batch.allowed) * (_CQL_TEMPERATURE * self.stiffness(batch))
             self.log("cql_penalty", penalty := penalty.mean())
             total = total + self._cql_weight * penalty

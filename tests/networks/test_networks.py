@@ -66,3 +66,15 @@ def test_candidates_match_scoring_each_pair_alone(items, dueling):
 
     assert_same_with_gradients(q.values(state), slow(), parameters)
     assert_same_with_gradients(q.at(state, torch.full((6,), 2)), slow()[:, 2], parameters)
+
+
+@pytest.mark.parametrize("actions", [8, Layout(3)])
+@pytest.mark.parametrize("head", [Head(), CategoricalHead(size=5, v_min=-1, v_max=4)])
+def test_remembered_outputs_change_nothing(actions, head):
+    q, action = network(actions, head, dueling=True), torch.tensor([0, 3, 3, 1])
+    state = State(torch.randn(4, 4), None if actions == 8 else torch.randn(8, 3))
+    plain, q.memory = q.at(state, action), {}
+    with torch.no_grad():
+        q.values(state)  # what was computed without gradients must not be reused with them
+    q.values(state)
+    assert_same_with_gradients(q.at(state, action), plain, list(q.parameters()))
