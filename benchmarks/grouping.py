@@ -6,19 +6,22 @@ from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import torch
 
 import rlcore
 from benchmarks.scale import write_logs
-from benchmarks.tools import print_table, scratch
+from benchmarks.tools import clocked, print_table, scratch
 from benchmarks.worlds import config_for, world
 from rlcore.data import sampling, sorting
 from rlcore.data.reading.logs import Logs
-from rlcore.evaluation import neural
 from rlcore.evaluation.judge import Judge
 from rlcore.evaluation.logged import load_sample
 from rlcore.evaluation.targets import network_target
+
+FITTING = {
+    "networks": "rlcore.evaluation.neural.Representation",
+    "last layers": "rlcore.evaluation.neural.NeuralModel._last_layer",
+}
 
 
 def sorts(folder: Path) -> Iterator[list[str]]:
@@ -59,24 +62,14 @@ def evaluation(folder: Path) -> str:
     with torch.no_grad():
         for rows in torch.arange(len(store)).split(4096):
             chooser.network(transitions.states(rows)[0])
-    one_pass, fitting = time.perf_counter() - began, list[float]()
-
-    def fitted(*arguments: object) -> object:
-        began = time.perf_counter()
-        model = fit(*arguments)  # type: ignore[arg-type]
-        fitting.append(time.perf_counter() - began)
-        return model
-
-    fit, began = neural.Representation, time.perf_counter()
-    with patch.object(neural, "Representation", fitted):
+    one_pass, began = time.perf_counter() - began, time.perf_counter()
+    with clocked(FITTING) as fitting:
         sample = load_sample(store, "train", transitions.discounting, len(store))
         assert sample
         Judge(store, sample).evaluate(network_target(chooser, transitions, sample.steps.rows))
-    rest = time.perf_counter() - began - np.sum(fitting)
-    return (
-        f"A million rows: one pass {one_pass:.2f} s, fitting networks {np.sum(fitting):.1f} s, all else "
-        f"{rest:.2f} s ({rest / one_pass:.1f} passes)."
-    )
+    rest = time.perf_counter() - began - sum(fitting.values())
+    fits = ", ".join(f"fitting {name} {seconds:.1f} s" for name, seconds in fitting.items())
+    return f"A million rows: one pass {one_pass:.2f} s, {fits}, all else {rest:.2f} s ({rest / one_pass:.1f} passes)."
 
 
 def main() -> None:

@@ -1,14 +1,10 @@
 """`rlcore train` on the sepsis logs by phase, and the latency of one decision: python -m benchmarks.phases"""
 
-import pkgutil
 import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -16,7 +12,7 @@ import pyarrow.parquet as pq
 
 import rlcore
 from benchmarks.speed import CASES, config_of, random_logs, timed
-from benchmarks.tools import print_table, scratch
+from benchmarks.tools import clocked, print_table, scratch
 from benchmarks.worlds import EPISODES, config_for, world
 
 PHASES = {
@@ -30,25 +26,14 @@ PHASES = {
 
 
 def phases(config: dict[str, Any]) -> None:
-    seconds = Counter[str]()
-
-    def clocked(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            began = time.perf_counter()
-            result = function(*arguments)
-            seconds[name] += time.perf_counter() - began  # type: ignore[assignment]
-            return result
-
-        return call
-
-    clocked("imports", subprocess.run)([sys.executable, "-c", "import rlcore; rlcore.train"])
-    for name, where in PHASES.items():
-        patch(where, clocked(name, pkgutil.resolve_name(where))).start()
     began = time.perf_counter()
-    run = rlcore.train(config)
-    total = time.perf_counter() - began + seconds["imports"]
-    patch.stopall()
-    rows = [*seconds.items(), ("sampling and the rest", total - seconds.total()), ("in all", total)]
+    subprocess.run([sys.executable, "-c", "import rlcore; rlcore.train"], check=True)
+    imports = time.perf_counter() - began
+    with clocked(PHASES) as seconds:
+        run = rlcore.train(config)
+    total = time.perf_counter() - began
+    rest = total - imports - sum(seconds.values())
+    rows = [("imports", imports), *seconds.items(), ("sampling and the rest", rest), ("in all", total)]
     print_table(["phase", "seconds"], [(name, f"{each:.1f}") for name, each in rows])
     truth = world("sepsis")
     print(f"{run.evaluation}\nTrue value: {truth.value(truth.table_of(rlcore.load_policy(run.dir))):.4f}\n")

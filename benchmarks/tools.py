@@ -2,13 +2,16 @@
 
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 WORK = Path(__file__).parent / "work"
 
@@ -20,6 +23,26 @@ def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         os.environ["RLCORE_CACHE"] = str(Path(folder) / "cache")
         yield Path(folder)
+
+
+@contextmanager
+def clocked(functions: Mapping[str, str]) -> Iterator[dict[str, float]]:
+    """The seconds spent in each of these functions, which are given by their dotted paths."""
+    seconds = dict.fromkeys(functions, 0.0)
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            result = function(*arguments)
+            seconds[name] += time.perf_counter() - began
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name, where in functions.items():
+            stack.enter_context(patch(where, timed(name, pkgutil.resolve_name(where))))
+        yield seconds
 
 
 def ask_peer(task: str, **arguments: Any) -> Any:

@@ -39,11 +39,16 @@ class TabularModel:
             logged_items(store, logged.rows),
         )
         self._number_pairs(keys, items)
-        self._timed_out, self._one_label = timed_out(logged, self.pair), layout.width == len(layout.vocabularies) == 1
-        if step_matters(logged, self.pair, self._timed_out):
+        # With one label for a state, no other model could generalise further.
+        self._usable = layout.width == len(layout.vocabularies) == 1 or self._pairs_repeat()
+        self._timed_out = timed_out(logged, self.pair) if self._usable else np.zeros(len(logged), bool)
+        if self._usable and step_matters(logged, self.pair, self._timed_out):
             self._number_pairs(self.state * len(logged) + logged.step, items)
-            self._one_label = False
+            self._usable = self._pairs_repeat()
         self.logged = replace(logged, horizon=int(logged.step.max()) + 1) if self._timed_out.any() else logged
+
+    def _pairs_repeat(self) -> bool:
+        return bool((np.bincount(self.pair) == 1).sum() <= _MOST_SINGLETONS * len(self.pair))
 
     def _number_pairs(self, keys: np.ndarray, items: Indices) -> None:
         _, self._example, self.state = np.unique(keys, return_index=True, return_inverse=True)
@@ -54,10 +59,8 @@ class TabularModel:
         self._states, self._pairs = len(self._example), len(self._pair_row)
 
     def suits(self, target: Target | None = None) -> bool:
-        """Whether pairs repeat enough (or nothing could generalise), and the policy depends on the state alone."""
-        if not self._one_label and (np.bincount(self.pair) == 1).sum() > _MOST_SINGLETONS * len(self.logged):
-            return False
-        return target is None or abs(target - target[self._example[self.state]]).max() < 1e-3
+        """Whether the counts can stand for the logs, and the policy depends on the state alone."""
+        return self._usable and (target is None or abs(target - target[self._example[self.state]]).max() < 1e-3)
 
     def propensities(self) -> Floats:
         return self._everything.logged_share[self.pair]

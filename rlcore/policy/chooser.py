@@ -30,10 +30,13 @@ class Chooser(nn.Module):
         self.bcq_threshold, self.temperature = bcq_threshold, temperature
 
     def forward(self, state: State, allowed: Tensor) -> Choice:
-        values = self.network.values(state)
-        if self.imitator is not None:
-            allowed = likely_actions(self.imitator.values(state), allowed, self.bcq_threshold)
+        values, allowed = self.network.values(state), self.choosable(state, allowed)
         return Choice(values, action_probabilities(values, allowed, self.temperature), best_action(values, allowed))
+
+    def choosable(self, state: State, allowed: Tensor) -> Tensor:
+        if not self.bcq_threshold or self.imitator is None:
+            return allowed
+        return likely_actions(self.imitator.values(state), allowed, self.bcq_threshold)
 
     def rows_at_once(self, actions: int) -> int:
         """As many rows as keep the outputs small."""

@@ -113,11 +113,15 @@ class Policy:
         if features is None or allowed is None:
             row = as_table({name: [_plain(state[name])] for name in self.columns})
             return Decision(**self.sample(row, rng.getrandbits(63) if rng else None).to_pylist()[0])
+        chooser, encoded = self._chooser, State(torch.from_numpy(np.array([features], np.float32)), self._items)
         with torch.inference_mode():
-            choice = self._chooser(State(torch.from_numpy(np.array([features], np.float32)), self._items), allowed)
-        if not self._chooser.temperature:
-            return Decision(self.actions[int(choice.best)], 1.0)
-        probabilities = choice.probabilities[0].tolist()
+            if not chooser.temperature:
+                q_values, choosable = (
+                    chooser.network.values(encoded).numpy(),
+                    chooser.choosable(encoded, allowed).numpy(),
+                )
+                return Decision(self.actions[np.where(choosable, q_values, -np.inf).argmax()], 1.0)
+            probabilities = chooser(encoded, allowed).probabilities[0].tolist()
         (drawn,) = (rng or random).choices(range(len(probabilities)), probabilities)
         return Decision(self.actions[drawn], probabilities[drawn])
 

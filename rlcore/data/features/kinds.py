@@ -160,6 +160,8 @@ class Numbers(Feature):
         """The quick way for a plain Python value; None where it takes the general one."""
         if self.kind == "timestamp":
             return None
+        if type(value) is float and math.isfinite(value) and self.kind != "vector":
+            return [self.scalings[0].apply_one(value), *[0.0] * len(self.indicators)]
         size = len(self.scalings)
         raw = [None] * size if value is None else value if self.kind == "vector" else [value]
         if not isinstance(raw, list | tuple | np.ndarray) or len(raw) != size:

@@ -46,7 +46,12 @@ def encode(graph: Graph, encoder: Encoder, inputs: list[Input], leading: int) ->
     blocks: list[tuple[str, list[Slot]]] = []
     raw: list[str] = []
     numbers: list[tuple[Numbers, int]] = []
-    for each in inputs:
+    plain = [each for each in inputs if each.dtype == "float32" and not each.trailing_shape]
+    if plain:  # joined in three operators rather than one each: for a single row, their count is the cost
+        stacked = graph.op("Reshape", graph.op("Concat", *(each.name for each in plain), axis=0), [len(plain), -1])
+        raw.append(graph.op("Transpose", stacked))
+        numbers += [(leaf, 0) for each in plain for leaf in each.features if isinstance(leaf, Numbers)]
+    for each in (each for each in inputs if each.dtype != "float32" or each.trailing_shape):
         value, first = graph.op("Flatten", each.name, axis=leading), each.features[0]
         if isinstance(first, Numbers):
             if first.kind == "timestamp":
