@@ -71,10 +71,13 @@ def duckdb_sort(logs: Path) -> float:
 def measure(folder: Path, rows: int, one_episode: bool) -> list[str]:
     config, file, run = write_logs(folder / "logs", rows, one_episode), folder / "config.yaml", folder / "trained"
     file.write_text(json.dumps(config))
-    sorting, (preparing, memory) = duckdb_sort(folder / "logs"), command("check", file)
+    sorting, (checking, memory) = duckdb_sort(folder / "logs"), command("check", file)
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import rlcore; rlcore.check"], check=True)
+    preparing = checking - (time.perf_counter() - began)
     cells = [
         f"{rows:,}" + " in one episode" * one_episode,
-        f"{preparing:.1f} s, {memory:.2f} GiB",
+        f"{checking:.1f} s, {memory:.2f} GiB",
         f"{rows / preparing:,.0f}",
         f"{sorting:.1f} s",
     ]
@@ -95,7 +98,15 @@ def main() -> None:
     arguments = parser.parse_args()
     cases = [(rows, False) for rows in arguments.rows] + [(rows, True) for rows in arguments.one_episode]
     with scratch() as folder:
-        header = ["rows", "check", "rows a second", "DuckDB's sort", "train and evaluate", "predict", "a step"]
+        header = [
+            "rows",
+            "check",
+            "rows a second, less imports",
+            "DuckDB's sort",
+            "train and evaluate",
+            "predict",
+            "a step",
+        ]
         print_table(header, (measure(folder, *case) for case in cases))
 
 

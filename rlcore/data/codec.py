@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from rlcore.data.roles import Roles, expand
 from rlcore.data.sorting import SortedRows
 from rlcore.errors import ConfigError, DataError, suggestion
 
-_SAMPLE_ROWS, _SAMPLE_VALUES = 2**19, 2**23
+_SAMPLE_ROWS, _SAMPLE_VALUES, _SAMPLE_NUMBERS = 2**19, 2**23, 2**17
 
 
 class Codec(BaseModel):
@@ -118,16 +119,20 @@ def fit_codec(
 ) -> tuple[Codec, Matrix | None]:
     """The codec, fitted on the rows whose indices are in `training`, and any catalogue's encoded items."""
 
-    def sample(name: str) -> pa.Array:
-        # Evenly spaced in the sorted rows, so the files' layout has no say in it.
-        def spaced(count: int) -> pa.Array:
-            count = min(count, len(training))
-            # The golden ratio keeps the spacing from falling in step with episodes of one length.
-            at = (np.arange(count) + np.arange(count) * 0.6180339887 % 1) * (len(training) / count)
-            return values.whole(rows.take(np.unique(training[at.astype(np.int64)]), [name])[name])
+    @cache
+    def spaced(count: int) -> np.ndarray:
+        """Evenly, in the sorted rows, so the files' layout has no say in it."""
+        count = min(count, len(training))
+        # The golden ratio keeps the spacing from falling in step with episodes of one length.
+        at = (np.arange(count) + np.arange(count) * 0.6180339887 % 1) * (len(training) / count)
+        return values.distinct(training[at.astype(np.int64)])
 
-        trial = spaced(256)
-        return spaced(int(min(_SAMPLE_ROWS, max(256, _SAMPLE_VALUES * len(trial) / max(_count_values(trial), 1)))))
+    def sample(name: str) -> pa.Array:
+        trial = values.whole(rows.take(spaced(256), [name])[name])
+        most = min(_SAMPLE_ROWS, max(256, _SAMPLE_VALUES * len(trial) // max(_count_values(trial), 1)))
+        if name not in overrides and (values.is_number(trial.type) or pa.types.is_boolean(trial.type)):
+            most = _SAMPLE_NUMBERS  # it is vocabularies that need many rows
+        return values.whole(rows.take(spaced(most), [name])[name])
 
     overrides = dict(config.encoding)
     for name in roles.categorical:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from rlcore.data.hashing import Hashes, hash_matrix, mix, row_sums
 from rlcore.data.store import Store, chunks
-from rlcore.data.values import positions
+from rlcore.data.values import distinct, positions
 
 _MOST_ROWS = 2**20
 
@@ -30,5 +30,5 @@ def untried_share(store: Store) -> float:
     """Of the allowed actions in the training split's distinct states, the share that was never logged there."""
     rows = store["train"][: min(_MOST_ROWS, 2**27 // store.row_bytes)]  # episodes lie in the order of their ids' hashes
     keys = state_keys(store, rows)
-    tried = len(np.unique(mix(keys) + store["action"][rows].astype(np.uint64)))
+    tried = len(distinct(mix(keys) + store["action"][rows].astype(np.uint64)))
     return max(0.0, 1 - tried / float(store.offer_sizes(rows[np.unique(keys, return_index=True)[1]]).sum()))

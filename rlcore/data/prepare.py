@@ -15,6 +15,7 @@ import pyarrow as pa
 from rlcore.data import cache, reagent, store, values
 from rlcore.data.actions import LabelledActions
 from rlcore.data.arrays import ArrayWriter, open_arrays
+from rlcore.data.background import ahead
 from rlcore.data.codec import ActionSurvey, Codec, fit_codec, read_catalogue
 from rlcore.data.config import DataConfig
 from rlcore.data.episodes import EpisodeCutter, order_is_time
@@ -85,7 +86,8 @@ def _build(config: DataConfig, logs: Logs, codec: Codec | None, keep_rows: bool,
     survey = ActionSurvey(config)
     batches = map(survey.observe, _read(config, logs, roles, codec, keep_rows))
     size = logs.size(roles.columns) + 64 * logs.rows
-    rows = SortedRows.write(sort_rows(batches, size, config.memory_limit, folder), folder / store.ROWS)
+    with ahead(batches) as read, ahead(sort_rows(read, size, config.memory_limit, folder)) as ordered:
+        rows = SortedRows.write(ordered, folder / store.ROWS)
 
     attempt, dropped = _Attempt(config, logs, roles, rows, survey, codec, folder), 0
     while bad := attempt.run():

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlcore.data import values
+from rlcore.data.background import ahead
 from rlcore.data.config import DataConfig
 from rlcore.data.hashing import hash_text
 from rlcore.data.problems import FILE, ROW
@@ -64,13 +65,20 @@ def sort_rows(
     if not keys:
         yield from batches
         return
-    bits = math.ceil(math.log2(max(8 * size / memory_limit, 1))) if ID in keys else 0
-    for path in _partition(batches, first.schema, min(bits, _MOST_PARTITION_BITS), folder):
+    # Up to a few dozen, more partitions are quicker than memory alone asks for: each is sorted within the cache.
+    wanted = max(8 * size / memory_limit, min(size / 2**24, 32), 1)
+    bits = math.ceil(math.log2(wanted)) if ID in keys else 0
+    paths = _partition(batches, first.schema, min(bits, _MOST_PARTITION_BITS), folder)
+
+    def sort(path: Path) -> Iterator[pa.RecordBatch]:
         if path.stat().st_size <= memory_limit / 4:
-            yield from _sort_in_memory(path, keys)
-        else:
-            yield from _sort_on_disk(path, [*keys, FILE, ROW], memory_limit)
-        path.unlink()
+            return _sort_in_memory(path, keys)
+        return _sort_on_disk(path, [*keys, FILE, ROW], memory_limit)
+
+    with ahead(map(sort, paths)) as partitions:
+        for path, ordered in zip(paths, partitions, strict=True):
+            yield from ordered
+            path.unlink()
 
 
 def _partition(batches: Iterable[pa.RecordBatch], schema: pa.Schema, bits: int, folder: Path) -> list[Path]:
@@ -90,12 +98,14 @@ def _partition(batches: Iterable[pa.RecordBatch], schema: pa.Schema, bits: int, 
 
 
 def _sort_in_memory(path: Path, keys: list[str]) -> Iterator[pa.RecordBatch]:
+    """The order is found at once, and the rows are gathered as they are asked for."""
     with pa.memory_map(str(path)) as source:
         table = pa.ipc.open_stream(source).read_all().combine_chunks()
-        order = pc.sort_indices(table.select(keys), [(key, "ascending") for key in keys])
-        step = max(1, 2**24 * len(table) // max(table.nbytes, 1))
-        for start in range(0, len(table), step):
-            yield from table.take(order[start : start + step]).to_batches()
+    order = pc.sort_indices(table.select(keys), [(key, "ascending") for key in keys])
+    step = max(1, 2**24 * len(table) // max(table.nbytes, 1))
+    return (
+        rows for start in range(0, len(table), step) for rows in table.take(order[start : start + step]).to_batches()
+    )
 
 
 def _sort_on_disk(path: Path, keys: list[str], memory_limit: int) -> Iterator[pa.RecordBatch]:

@@ -166,6 +166,12 @@ def lists(lengths: NDArray[np.int64], flat: pa.Array, null: NDArray[np.bool_] | 
     return pa.ListArray.from_arrays(offsets, flat, mask=None if null is None else pa.array(null))
 
 
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """As `np.unique`, whose hash table is many times slower than a sort on many different integers."""
+    ordered = np.sort(numbers)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+
+
 def index_in(column: pa.Array, labels: pa.Array) -> NDArray[np.int32]:
     """Where each value's canonical text stands among `labels`, or -1."""
     if pa.types.is_string(column.type) or pa.types.is_null(column.type):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from rlcore.data import flags, values
 from rlcore.data.actions import ABSENT, Offer
 from rlcore.data.arrays import ArrayWriter
+from rlcore.data.background import ahead
 from rlcore.data.codec import Codec
 from rlcore.data.config import DataConfig
 from rlcore.data.features.kinds import FLOAT32_MAX, Matrix
@@ -66,10 +67,11 @@ class StoreWriter:
             row_bytes += int(values.entries(trial[self.config.allowed_actions])[0].mean() * (16 + 4 * width))
             if self.codec.parametric:
                 out.append(offsets=np.zeros(1, np.int64))
-        with progress("Encoding", len(self.rows)) as advance:
-            for start, stop in self.rows.windows(self.config.memory_limit, row_bytes):
-                self._write_window(out, start, stop)
-                advance(stop - start)
+        windows = (self._encode(*window) for window in self.rows.windows(self.config.memory_limit, row_bytes))
+        with progress("Encoding", len(self.rows)) as advance, ahead(windows) as encoded:
+            for here, columns in encoded:
+                self._append(out, here, columns)
+                advance(int((columns["source"] != ABSENT).sum()))
 
     def _reporter(self, rows: pa.RecordBatch, indices: NDArray[np.int64], counted: Marks) -> Report:
         def report(marks: Marks, column: str, fault: str, fix: str) -> None:
@@ -79,7 +81,7 @@ class StoreWriter:
 
         return report
 
-    def _write_window(self, out: ArrayWriter, start: int, stop: int) -> None:
+    def _encode(self, start: int, stop: int) -> tuple[_Situations, dict[str, np.ndarray]]:
         config, count = self.config, stop - start
         # One more row, to see whether it is the next state that the last one logged.
         rows = self.rows.slice(start, stop + bool(self.roles.next_features))
@@ -100,9 +102,7 @@ class StoreWriter:
             columns["propensity"] = propensity = _numbers(rows, config.propensity).astype(np.float32)
             fix = "log the probability of the action taken, or remove data.propensity to have it estimated."
             report(~((propensity > 0) & (propensity <= 1)), config.propensity, "a propensity outside (0, 1]", fix)
-        if self.roles.next_features:
-            here, columns = self._insert_next_states(rows, here, columns, count)
-        self._append(out, here, columns)
+        return self._insert_next_states(rows, here, columns, count) if self.roles.next_features else (here, columns)
 
     def _situations(
         self, rows: pa.RecordBatch, state: Matrix, action: str | None, allowed: str | None, report: Report
