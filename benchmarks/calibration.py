@@ -21,7 +21,7 @@ from rlcore.evaluation.logged import load_sample
 from rlcore.evaluation.result import WHOLE_EPISODE
 from rlcore.evaluation.targets import Rule, rule_target
 
-SIZES = {"taxi": (200, 1_000), "sepsis": (2_000, 20_000), "demo": (500, 4_000)}
+SIZES = {"taxi": (200, 1_000), "sepsis": (2_000, 20_000), "demo": (500, 4_000), "blurred": (4_000,)}
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,14 @@ def as_rule(truth: World, policy: Table) -> Rule:
 
 def run_trials(name: str, episodes: int, seeds: range) -> list[Trial]:
     """As `evaluate_policy` does, but fitting each log's models once for all the policies."""
-    truth, trials = world(name), []
+    truth, trials = world(base := name.replace("blurred", "demo")), []
     candidates = {label: (policy, truth.value(policy)) for label, policy in policies(truth).items()}
     for seed in seeds:
-        config = rlcore.Config.load(
-            config_for(name, logs_with_states(truth, episodes, seed)), {"data.split": {"validation": 0, "test": 0}}
-        )
+        logs = logs_with_states(truth, episodes, seed)
+        if name == "blurred":  # the demo with a feature that never repeats, so that networks must stand in for counts
+            hours = logs["hours_used"].to_numpy() * np.random.default_rng(seed).uniform(0.9, 1.1, len(logs))
+            logs = logs.drop_columns("hours_used").append_column("hours_used", pa.array(hours))
+        config = rlcore.Config.load(config_for(base, logs), {"data.split": {"validation": 0, "test": 0}})
         store = prepare(config.data, keep_rows=True)
         sample = load_sample(store, "train", Discounting(truth.gamma), len(store))
         assert sample
@@ -156,12 +158,12 @@ def main() -> None:
             shares = [f"{found[key]:.1%}" for key in ("value covered", "lift covered", "wrong")]
             plain = f"{found['found']:.0%} of {found['plain']}" if found["plain"] else "none are plain"
             verdicts.append([*cell, *shares, plain, f"{found['width']:.3g}"])
-            each = (summarise([trial for trial in trials if trial.policy == label]) for label in policies(world(name)))
+            labels = dict.fromkeys(trial.policy for trial in trials)
+            each = (summarise([trial for trial in trials if trial.policy == label]) for label in labels)
             by_policy.append([*cell, *(f"{one['value covered']:.0%}, {one['width']:.3g}" for one in each)])
             far = [[trial.error(estimator) for trial in trials if trial.policy == "far"] for estimator in WHOLE_EPISODE]
-            far.append(
-                [peer_error(name, episodes, seed, folder) for seed in seeds[: arguments.peer_repeats]] or [np.nan]
-            )
+            peer_seeds = seeds[: 0 if name == "blurred" else arguments.peer_repeats]
+            far.append([peer_error(name, episodes, seed, folder) for seed in peer_seeds] or [np.nan])
             errors.append([*cell, *(f"{np.sqrt(np.mean(np.square(one))):.3g}" for one in far)])
     print_table(
         ["world", "episodes", "value covered", "lift covered", "wrong verdicts", "plain lifts found", "median width"],

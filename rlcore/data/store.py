@@ -64,6 +64,10 @@ class Store:
         names = ("state", "action", "outcomes", "allowed", "candidates", *(() if self.codec.labels else ("items",)))
         return 1 + sum(self[name].nbytes for name in names if name in self) // len(self)
 
+    def logged_items(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Each row's logged action, as an index among the labels, or among the items where actions are inline."""
+        return self["label"][rows].astype(np.int64) if "label" in self else self["offsets"][rows] + self["action"][rows]
+
     def offer_sizes(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many actions each of these rows allows."""
         if "offsets" in self:

@@ -8,7 +8,7 @@ import torch
 from rlcore.batch import State
 from rlcore.data.transitions import Transitions, compact
 from rlcore.evaluation.judge import Judge
-from rlcore.evaluation.models import Target, logged_items, probabilities_of
+from rlcore.evaluation.models import Target, probabilities_of
 from rlcore.evaluation.targets import most_actions
 from rlcore.policy.chooser import Chooser
 
@@ -17,7 +17,7 @@ _SHOWN, _ROWS, _MOST_FEATURES = 15, 1024, 200
 
 def describe_behaviour(judge: Judge, target: Target, chooser: Chooser, transitions: Transitions) -> dict[str, Any]:
     store, rows = transitions.store, judge.sample.steps.rows
-    items, labels = logged_items(store, rows), store.codec.labels
+    items, labels = store.logged_items(rows), store.codec.labels
     actions = []
     if labels:
         logged, chosen = np.bincount(items, minlength=len(labels)) / len(rows), target.sum(0) / len(rows)

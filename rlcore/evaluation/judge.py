@@ -10,7 +10,7 @@ from rlcore.evaluation import estimators
 from rlcore.evaluation.estimators import Weights, effective_size
 from rlcore.evaluation.intervals import Evidence, span
 from rlcore.evaluation.logged import Floats, Logged, Sample
-from rlcore.evaluation.models import FittedQ, Model, Predictions, Target, logged_items, probabilities_of
+from rlcore.evaluation.models import FittedQ, Model, Predictions, Target, probabilities_of
 from rlcore.evaluation.neural import NeuralModel
 from rlcore.evaluation.resampling import Resampling
 from rlcore.evaluation.result import ONE_STEP, WHOLE_EPISODE, Comparison, Estimate, Evaluation
@@ -39,7 +39,7 @@ class _View:
         return self.model().propensities()
 
     def ratio(self, target: Target) -> Floats:
-        items = logged_items(self._store, self.logged.rows)
+        items = self._store.logged_items(self.logged.rows)
         return probabilities_of(target, np.arange(len(items)), items) / self.propensity
 
 

@@ -6,17 +6,11 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import scipy.sparse as sparse
 
-from rlcore.data.store import Store
 from rlcore.evaluation.logged import Floats, Indices
 
 # A policy's probabilities: a row for each logged decision, and a column for each action of the store
 # (each label, or each inline candidate).
 Target: TypeAlias = sparse.csr_array
-
-
-def logged_items(store: Store, rows: Indices) -> Indices:
-    """The column of a Target that holds each row's logged action."""
-    return store["label"][rows].astype(np.int64) if "label" in store else store["offsets"][rows] + store["action"][rows]
 
 
 def probabilities_of(target: Target, rows: Indices, items: Indices) -> Floats:

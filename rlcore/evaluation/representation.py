@@ -14,7 +14,6 @@ from rlcore.data.store import Store
 from rlcore.data.transitions import Transitions, compact
 from rlcore.evaluation.clock import clock_features
 from rlcore.evaluation.logged import Floats, Indices, Logged
-from rlcore.evaluation.models import logged_items
 from rlcore.functional import cql_penalty
 from rlcore.networks.bodies import MLP, Embed, MLPConfig
 from rlcore.networks.heads import Head, ValueScale
@@ -71,7 +70,7 @@ class Representation(nn.Module):
                 embed = Embed(item_encoder.layout, _BODY.embedding)
                 self.item = nn.Sequential(embed, nn.Linear(embed.width, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
             self.head = nn.Linear(2 * WIDTH, 2 * logged.outcomes.shape[1] + 1 + WIDTH)
-        self._items = logged_items(store, logged.rows)
+        self._items = store.logged_items(logged.rows)
         observed = np.column_stack([logged.outcomes, logged.returns, logged.carry])
         observed = (observed - observed.mean(0)) / np.where(
             observed.std(0) > 1e-9 * np.abs(observed).max(0), observed.std(0), np.inf

@@ -12,7 +12,7 @@ from rlcore.data.coverage import state_keys
 from rlcore.data.store import Store
 from rlcore.evaluation.clock import step_matters, timed_out
 from rlcore.evaluation.logged import Floats, Indices, Logged, Marks
-from rlcore.evaluation.models import FittedQ, Predictions, Target, logged_items, probabilities_of
+from rlcore.evaluation.models import FittedQ, Predictions, Target, probabilities_of
 
 _FOLDS = 5
 _MOST_SINGLETONS = 0.03
@@ -36,7 +36,7 @@ class TabularModel:
         layout, keys, items = (
             store.codec.encoder.layout,
             state_keys(store, logged.rows),
-            logged_items(store, logged.rows),
+            store.logged_items(logged.rows),
         )
         self._number_pairs(keys, items)
         # With one label for a state, no other model could generalise further.

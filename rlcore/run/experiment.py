@@ -22,7 +22,8 @@ from rlcore.policy.chooser import Chooser
 from rlcore.policy.policy import Policy
 from rlcore.policy.saving import blueprint_for, load_policy
 from rlcore.run.config import Config, Overrides, trainer_class
-from rlcore.training.scale import value_scale
+from rlcore.training.outskirts import Outskirts
+from rlcore.training.scale import LoggedReturns, value_scale
 from rlcore.training.trainer import Task, Trainer
 from rlcore.training.workers import Workers, choose_device
 
@@ -108,11 +109,13 @@ class Experiment:
     def _trainer(self, workers: Workers) -> Trainer:
         run = self.config.run
         self._transitions.rows_of("train")
+        returns = LoggedReturns.sample(self._transitions, "train", 200_000)
         task = Task(
             blueprint=blueprint_for(self._store.codec, self._body, self.config.network),
-            scale=self._earlier._chooser.network.scale if self._earlier else value_scale(self._transitions),
+            scale=self._earlier._chooser.network.scale if self._earlier else value_scale(returns),
             steps=run.steps,
             untried_share=untried_share(self._store) if self.config.trainer.cql_weight is None else 0.0,
+            outskirts=Outskirts.of(self._transitions, returns),
             seed=run.seed,
             device=self._device,
             low_precision=run.precision == "bf16",

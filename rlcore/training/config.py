@@ -19,6 +19,7 @@ class TrainerConfig(Settings):
     bcq_threshold: float = Field(0.0, ge=0, le=1)
     cql_weight: float | None = Field(None, ge=0)  # by default, by how much the logs leave untried
 
+    extrapolation_weight: float = Field(0.5, ge=0)
     optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
     lr: float = Field(1e-3, gt=0)
     schedule: Literal["cosine", "linear", "constant"] = "cosine"

@@ -56,7 +56,7 @@ class Optimizer:
                 state["steps"].add_(1.0)
                 torch._fused_adam_(*tensors, lr=lr, grad_scale=excess, **_ADAM)
             else:
-                adam(*tensors, lr=lr, foreach=False, **_ADAM)
+                adam(*tensors, lr=lr, **_ADAM)
         elif config.optimizer == "rmsprop":
             rmsprop(
                 [weights], [gradient], [state["square"]], [], [], [state["steps"]], foreach=False,

@@ -40,8 +40,7 @@ class LoggedReturns:
         return cls(rows, reward, discount, terminal, returns, int(episodes.lengths.max(initial=1)))
 
 
-def value_scale(transitions: Transitions) -> ValueScale:
-    logged = LoggedReturns.sample(transitions, "train", 200_000)
+def value_scale(logged: LoggedReturns) -> ValueScale:
     returns = logged.returns
     center = returns.mean().item()
     spread = max(returns.std(correction=0).item(), 0.05 * abs(center)) or 1.0

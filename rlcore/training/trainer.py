@@ -16,6 +16,7 @@ from rlcore.networks.heads import Head, ValueScale
 from rlcore.networks.q_network import Blueprint, QNetwork
 from rlcore.training.config import TrainerConfig
 from rlcore.training.optimizer import Optimizer, flatten
+from rlcore.training.outskirts import Outskirts
 from rlcore.training.workers import Workers
 
 # As a share of the returns' spread. A sharp soft maximum bears only on actions that are close to being chosen.
@@ -30,6 +31,7 @@ class Task:
     scale: ValueScale = field(default_factory=ValueScale)
     steps: int = 10_000
     untried_share: float = 0.0  # of the allowed actions in the logged states
+    outskirts: Outskirts | None = None
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     low_precision: bool = False
@@ -64,6 +66,7 @@ class Trainer:
         self._networks = [module for module in self.modules.modules() if isinstance(module, QNetwork)]
         for network in self._networks:
             network.low_precision = task.low_precision
+        self._unprecedented = torch.zeros(())  # a share of the Q-values, kept on the host so that no step waits
         self._metrics: dict[str, Tensor] = {}
         self._objective: Callable[[Batch], Tensor] = torch.compile(self._losses) if task.compile else self._losses
 
@@ -138,6 +141,8 @@ class Trainer:
             (objective if share == 1 else objective * share).backward()
             for name, value in self._metrics.items():
                 metrics[name] = value if share == 1 else metrics.get(name, 0) + value * share
+        if self._unprecedented:
+            metrics |= self._hold_down_outskirts()
         self.task.workers.sum(self.optimizer.gradient)
         norm = self.optimizer.step(self.learning_rate)
         metrics["grad_norm"] = norm if self.task.workers.leads else norm * 0  # metrics add up over workers
@@ -145,6 +150,9 @@ class Trainer:
         self.steps_done += 1
         if self.steps_done % 100 == 0:
             self.optimizer.forget_tiny_moments()
+            if self.task.outskirts and self.config.extrapolation_weight:
+                with self.evaluating():
+                    self._unprecedented.copy_(self.task.outskirts.unprecedented_share(self.network))
         return metrics
 
     @property
@@ -189,7 +197,11 @@ class Trainer:
 
     def _state(self) -> dict[str, Tensor]:
         optimizer = {f"optimizer.{name}": tensor for name, tensor in self.optimizer.state.items()}
-        return self.modules.state_dict() | optimizer | {"steps_done": torch.tensor(self.steps_done)}
+        return (
+            self.modules.state_dict()
+            | optimizer
+            | {"steps_done": torch.tensor(self.steps_done), "unprecedented": self._unprecedented}
+        )
 
     def _losses(self, batch: Batch) -> Tensor:
         self._metrics = {}
@@ -218,6 +230,17 @@ class Trainer:
             self.log("imitator_loss", imitation)
             total = total + imitation
         return total
+
+    def _hold_down_outskirts(self) -> dict[str, Tensor]:
+        assert self.task.outskirts
+        self.network.eval()  # made-up states must not reach a batch normalisation's statistics
+        penalty = self.task.outskirts.penalty(self.network, self.steps_done)
+        self.network.train()
+        if penalty is None:
+            return {}
+        penalty = penalty / self.task.workers.count
+        (penalty * (self.config.extrapolation_weight * self._unprecedented.item())).backward()
+        return {"extrapolation_penalty": penalty.detach()}
 
     @contextmanager
     def _remembering(self) -> Iterator[None]:

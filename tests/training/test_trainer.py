@@ -3,13 +3,15 @@
 import copy
 from itertools import islice
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
 import rlcore
 from rlcore.training.trainer import Task
 from rlcore.training.workers import choose_device
-from tests.helpers import QUICK, TRAINERS, experiment, offers, offers_config
+from tests.helpers import NO_SPLIT, QUICK, TRAINERS, catalogue, experiment, fit, offers, offers_config, q_table
 from trainers import DQNTrainer
 
 
@@ -168,3 +170,28 @@ def test_an_extra_network_is_trained_and_saved_and_its_metric_reported():
     assert trainer.measure(batch)["reward_error"] < restored.measure(batch)["reward_error"] / 3
     restored.load_state_dict(trainer.state_dict())
     assert restored.measure(batch) == trainer.measure(batch)
+
+
+@pytest.mark.parametrize("kind", ["dqn", "parametric_dqn"])
+def test_values_beyond_the_logs_are_held_down_and_those_within_are_not(kind):
+    """One action in ten pays 1, for ever: the best policy is worth 5, and the logs about 0.5."""
+    random = np.random.default_rng(0)
+    action = random.choice(list("abcdefghij"), 3000)
+    logs = pa.table({"x": random.uniform(-1, 1, 3000), "action": action, "reward": action == "a"})
+    data = {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "episode_end": "truncated"}
+    data |= {"split": NO_SPLIT}
+    data |= {"action_features": catalogue("abcdefghij")} if kind == "parametric_dqn" else {}
+    settings = {
+        "run.steps": 1200,
+        "run.batch_size": 128,
+        "trainer.lr": 0.02,
+        "trainer.tau": 0.2,
+        "network.hidden": [32],
+    }
+
+    def values(**trainer):
+        policy = fit({"data": data, "gamma": 0.8, "trainer": {"type": kind, **trainer}}, settings)
+        return [row["a"] for row in q_table(policy, pa.table({"x": [0.0, 3.0]}))]
+
+    (within, beyond), unheld = values(), values(extrapolation_weight=0)
+    assert within == pytest.approx(5, abs=0.3) and beyond < 1.5 and min(unheld) > 4

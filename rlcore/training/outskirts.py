@@ -1,0 +1,77 @@
+"""States beyond the logs, where a network's values are guesses.
+
+A network extrapolates in straight lines, and bootstrapping feeds on the guesses that point up: values run away, and
+the policy heads for states that nobody has seen. So once Q-values pass nearly all logged returns, made-up states
+outside them are held down to the logs' mean return, much as in noise contrastive priors (Hafner et al., 2019).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore.batch import State
+from rlcore.data.transitions import Transitions
+from rlcore.networks.q_network import QNetwork
+from rlcore.training.scale import LoggedReturns
+
+_MOST_ROWS, _MOST_VALUES, _WATCHED_ROWS, _ROWS_IN_A_STEP = 4096, 2**21, 256, 64
+_REACH, _MARGIN = 3.0, 0.5  # in standard deviations: how far made-up states lie, and how near to a real one at least
+
+
+@dataclass(frozen=True)
+class Outskirts:
+    logged: State  # a sample; where actions are parametric, each with the logged one as its only candidate
+    action: Tensor
+    numbers: int  # how many of the features are not labels
+    top_return: float  # that of the luckiest hundredth of the logged decisions
+
+    @classmethod
+    def of(cls, transitions: Transitions, returns: LoggedReturns) -> Self | None:
+        """None where nothing is bootstrapped, or nothing can be extrapolated."""
+        store, layout = transitions.store, transitions.store.codec.encoder.layout
+        if not layout.numbers or not returns.discount.any():
+            return None
+        rows = np.random.default_rng(0).permutation(returns.rows.numpy())[
+            : min(_MOST_ROWS, _MOST_VALUES // layout.width)
+        ]
+        logged, action = State(torch.from_numpy(store["state"][rows])), torch.from_numpy(store["action"][rows]).long()
+        if store.codec.parametric:
+            items = torch.from_numpy(store["items"][store.logged_items(rows)])
+            logged, action = State(logged.features, items, torch.arange(len(rows))[:, None]), 0 * action
+        device = transitions.device
+        return cls(logged.to(device), action.to(device), layout.numbers, returns.returns.quantile(0.99).item())
+
+    def unprecedented_share(self, network: QNetwork) -> Tensor:
+        """Of the logged decisions, the share whose Q-value is above the top return; 0 if it is no more than a few."""
+        values = network.values(self.logged[:_WATCHED_ROWS]).gather(1, self.action[:_WATCHED_ROWS, None])
+        share = (values > self.top_return).float().mean()
+        return share * (share > 0.1)
+
+    def penalty(self, network: QNetwork, step: int) -> Tensor | None:
+        """In units of the returns' variance. None where the logs leave no outskirts."""
+        if not len(self._made_up):
+            return None
+        start = step * _ROWS_IN_A_STEP % len(self._made_up)
+        values = network.values(self._made_up[start : start + _ROWS_IN_A_STEP])
+        return ((values - network.scale.center).relu() / network.scale.spread).square().mean()
+
+    @cached_property
+    def _made_up(self) -> State:
+        """Logged states, stretched and blurred; only those further from the logs than logged states are."""
+        numbers = self.logged.features[:, : self.numbers].cpu()
+        mean, spread = numbers.mean(0), numbers.std(0, correction=0)
+        real = ((numbers - mean) / spread).nan_to_num(0, 0, 0)
+        random = torch.Generator().manual_seed(0)
+        stretch, blur = (_REACH - 1) * torch.rand(2, len(real), 1, generator=random)
+        drawn = (1 + stretch) * real + blur * torch.randn(real.shape, generator=random) * (spread > 0)
+        usual = torch.cdist(real, real).fill_diagonal_(torch.inf).amin(1).quantile(0.99).item()
+        # Where states repeat, every next state is one that is trained on.
+        repeating = len(real.unique(dim=0)) < len(real) / 2
+        outside = torch.cdist(drawn, real).amin(1) > (torch.inf if repeating else max(usual, _MARGIN))
+        features = self.logged.features.clone()
+        features[:, : self.numbers] = mean + spread * drawn
+        return replace(self.logged, features=features)[outside.to(features.device)]
