@@ -1,11 +1,13 @@
 """How the logs were understood: what `rlcore check` prints."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
 
 from rlcore.data import flags
 from rlcore.data.discounting import Discounting
+from rlcore.data.features.kinds import Bag, Label
 from rlcore.data.store import Store, chunks
 from rlcore.errors import listing
 
@@ -89,13 +91,17 @@ class _Tally:
 
 
 def _warnings(store: Store, summary: dict[str, Any], tally: _Tally) -> list[str]:
-    warnings = []
+    warnings, features = [], store.codec.encoder.features
     counts = summary["action_counts"]
     few = min(_RARELY_LOGGED, tally.rows / max(len(counts), 1) / 10)
     if rare := [label for label, count in counts.items() if count < few]:
         warnings.append(f"Actions that are hardly ever logged, so little is known of them: {listing(rare)}.")
-    if constant := [feature.name for feature in store.codec.encoder.features if feature.constant]:
+    if constant := [feature.name for feature in features if feature.constant]:
         warnings.append(f"Features that are constant in the training split: {listing(constant)}.")
+    vocabularies = {f"Feature {each.name!r}": each.labels for each in features if isinstance(each, Label | Bag)}
+    for name, labels in ({"The action": store.codec.labels} | vocabularies).items():
+        if alike := _look_alikes(labels):
+            warnings.append(f"{name} has labels that differ only in case or spacing, and count as different: {alike}.")
     if "propensity" in store and tally.least_propensity > 0.999:
         warnings.append(
             "The logging policy is deterministic (every propensity is 1), so the logs cannot show what another "
@@ -112,3 +118,13 @@ def _warnings(store: Store, summary: dict[str, Any], tally: _Tally) -> list[str]
             "but no n-step window crosses them."
         )
     return warnings
+
+
+def _look_alikes(labels: list[str]) -> str:
+    """The first two that a reader would take for one."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        first = seen.setdefault(" ".join(unicodedata.normalize("NFKC", label).casefold().split()), label)
+        if first != label:
+            return listing([first, label])
+    return ""

@@ -46,15 +46,13 @@ class Outskirts:
         return cls(logged.to(device), action.to(device), layout.numbers, returns.returns.quantile(0.99).item())
 
     def unprecedented_share(self, network: QNetwork) -> Tensor:
-        """Of the logged decisions, the share whose Q-value is above the top return; 0 if it is no more than a few."""
+        """The share of Q-values above the top return; 0 if it is small, or nothing is outside."""
         values = network.values(self.logged[:_WATCHED_ROWS]).gather(1, self.action[:_WATCHED_ROWS, None])
         share = (values > self.top_return).float().mean()
-        return share * (share > 0.1)
+        return share if share > 0.1 and len(self._made_up) else 0 * share
 
-    def penalty(self, network: QNetwork, step: int) -> Tensor | None:
-        """In units of the returns' variance. None where the logs leave no outskirts."""
-        if not len(self._made_up):
-            return None
+    def penalty(self, network: QNetwork, step: int) -> Tensor:
+        """In units of the returns' variance."""
         start = step * _ROWS_IN_A_STEP % len(self._made_up)
         values = network.values(self._made_up[start : start + _ROWS_IN_A_STEP])
         return ((values - network.scale.center).relu() / network.scale.spread).square().mean()

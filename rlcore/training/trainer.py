@@ -234,11 +234,8 @@ class Trainer:
     def _hold_down_outskirts(self) -> dict[str, Tensor]:
         assert self.task.outskirts
         self.network.eval()  # made-up states must not reach a batch normalisation's statistics
-        penalty = self.task.outskirts.penalty(self.network, self.steps_done)
+        penalty = self.task.outskirts.penalty(self.network, self.steps_done) / self.task.workers.count
         self.network.train()
-        if penalty is None:
-            return {}
-        penalty = penalty / self.task.workers.count
         (penalty * (self.config.extrapolation_weight * self._unprecedented.item())).backward()
         return {"extrapolation_penalty": penalty.detach()}
 

@@ -113,6 +113,15 @@ def test_an_id_mistaken_for_the_action_is_refused():
         rlcore.check({"data": {"path": logs, "features": ["x"], "action": "user", "reward": "reward"}})
 
 
+def test_labels_that_look_alike_are_pointed_out():
+    logs = pa.table({"city": ["New York", "New\xa0York"] * 20, "action": ["Call", "call"] * 20, "reward": [1] * 40})
+    warnings = rlcore.check({"data": {"path": logs, "features": ["city"], "action": "action", "reward": "reward"}})
+    assert [each.partition(" has labels that differ")[0] for each in warnings["warnings"]] == [
+        "The action",
+        "Feature 'city'",
+    ]
+
+
 def test_check_warns():
     logs = pa.table(
         {"x": np.ones(1000), "action": ["rare"] + ["usual"] * 999, "reward": np.ones(1000), "p": np.ones(1000)}

@@ -47,6 +47,8 @@ FILES = {
     "utf16.csv": csv_text("\t").encode("utf-16"),
     "titled.csv": ("Export of offers\n\n" + csv_text() + ",,,,,,,,\n\n").encode(),
     "pandas.csv": LOGS.to_pandas().assign(allowed=LOGS["allowed"].to_pylist()).to_csv().encode(),
+    "spaced.csv": csv_text("|").replace("|", ", ").encode(),
+    "padded.csv": csv_text().replace(",plus,", ", plus ,").encode(),
     "packed.csv.gz": gzip.compress(csv_text().encode()),
     "packed.csv.xz": lzma.compress(csv_text().encode()),
     "plain.jsonl": JSON_LINES.encode(),

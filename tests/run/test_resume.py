@@ -146,4 +146,5 @@ def test_runs_saved_by_every_release_still_open(saved):
     found = q_table(rlcore.load_policy(run), pq.read_table("release/logs.parquet")[: len(expected)])
     assert found == [pytest.approx(row, abs=1e-4) for row in expected]
     assert rlcore.evaluate(run).episodes == RunFolder(run).read_evaluation().episodes
-    assert resumed_steps(f"{run}/config.yaml", ["run.steps=22"]) == [21, 22]
+    if Path(run, "checkpoints").exists():  # not kept where the encoding's last bits depend on the processor
+        assert resumed_steps(f"{run}/config.yaml", ["run.steps=22"]) == [21, 22]

@@ -75,9 +75,8 @@ def _refuse_spoilt_numbers(name: str, distinct: pa.Array) -> None:
         odd = distinct.filter(~plain & ~values.is_time_text(distinct))
         raise DataError(
             f"Column {name!r} looks like numbers or dates, but holds text such as "
-            f"{listing((odd if len(odd) else distinct)[:3].to_pylist())}. Write plain numbers or ISO 8601 "
-            "times, or say "
-            "what it is: list it in data.categorical for labels, or give it kind: number in data.encoding."
+            f"{listing((odd if len(odd) else distinct)[:3].to_pylist())}. Store it as plain numbers or ISO 8601 times, "
+            "or say what it is: list it in data.categorical for labels, or give it kind: number in data.encoding."
         )
 
 

@@ -86,6 +86,8 @@ class CellType:
 
     def convert(self, cells: pa.Array, target: pa.DataType) -> pa.Array:
         if pa.types.is_string(target):
+            trimmed = pc.utf8_trim(cells, " ")
+            cells = pc.if_else(pc.equal(trimmed, ""), cells, trimmed)
             # pandas writes 7 as 7.0 in a column with gaps.
             return pc.replace_substring_regex(cells, r"^(-?\d+)\.0+$", r"\1") if self.spelling == "point" else cells
         cells = _tidy(cells)

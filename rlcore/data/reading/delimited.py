@@ -5,8 +5,9 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
+from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -27,6 +28,7 @@ class _Dialect(NamedTuple):
     separator: str
     names: list[str]
     lines_before_rows: int
+    padded: bool = False  # a space follows each separator
 
 
 class CsvPart(Part):
@@ -64,13 +66,13 @@ class CsvPart(Part):
         return [name for name in self._dialect.names if name]  # an unnamed column is a frame's index
 
     def _blocks(self) -> Iterator[pa.RecordBatch]:
-        separator, names, skipped = self._dialect
+        separator, names, skipped, padded = self._dialect
         numbered = [str(at) for at in range(len(names))]
         with self.file.reading(), self.file.open() as stream:
             text = open_text(stream, self._encoding)
             for _ in range(skipped):
                 text.readline()
-            if not (body := _Utf8(text)).peek():
+            if not (body := _Utf8(_unpadded(text, separator) if padded else text.read)).peek():
                 return
             reader = pyarrow.csv.open_csv(
                 body,
@@ -113,7 +115,7 @@ class CsvPart(Part):
 def _read_header(sample: str, separator: str) -> tuple[tuple[float, int], _Dialect]:
     """How well `separator` explains the sample, and the dialect that it gives."""
     csv.field_size_limit(max(csv.field_size_limit(), len(sample)))
-    reader = csv.reader(io.StringIO(sample), delimiter=separator)
+    reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
     rows = [
         (reader.line_num, row) for _, row in zip(range(_SAMPLE_LINES), reader, strict=False) if "".join(row).strip()
     ]
@@ -125,21 +127,36 @@ def _read_header(sample: str, separator: str) -> tuple[tuple[float, int], _Diale
     full = (each for each in rows if sum(map(bool, each[1])) > 1 or len(each[1]) == width <= 2)
     line, header = next((each for each in full if len(each[1]) == width or each[1][0][:1] != "#"), rows[0])
     score = agreeing / len(rows) + (len(header) == width) if width > 1 else 1.5 * (len(header) == 1)
-    return (score, width), _Dialect(separator, [name.strip() for name in header], line)
+    padded = 0 < sample.split("\n")[line - 1].count(f"{separator} ") >= len(header) - 1
+    return (score, width), _Dialect(separator, [name.strip() for name in header], line, padded)
+
+
+def _unpadded(text: io.TextIOWrapper, separator: str) -> Callable[[int], str]:
+    """Reads at least so many characters, rewritten: Arrow takes a quote after a space for part of the cell."""
+    rows = csv.reader(text, delimiter=separator, skipinitialspace=True)
+
+    def read(size: int) -> str:
+        out = io.StringIO()
+        writer = csv.writer(out, delimiter=separator)
+        while out.tell() < size and (some := list(islice(rows, 1000))):
+            writer.writerows(some)
+        return out.getvalue()
+
+    return read
 
 
 class _Utf8(io.RawIOBase):
     """Decoded text as the UTF-8 bytes that Arrow reads."""
 
-    def __init__(self, text: io.TextIOWrapper) -> None:
-        self._text, self._waiting = text, b""
+    def __init__(self, read_text: Callable[[int], str]) -> None:
+        self._read_text, self._waiting = read_text, b""
 
     def readable(self) -> bool:
         return True
 
     def peek(self, size: int = 1) -> bytes:
         if len(self._waiting) < size:
-            self._waiting += self._text.read(size - len(self._waiting)).encode()
+            self._waiting += self._read_text(size - len(self._waiting)).encode()
         return self._waiting[:size]
 
     def read(self, size: int = 2**22) -> bytes:
