@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rlcore.errors import Error
+from rlcore.errors import ConfigError, Error
 
 
 class WriteError(Error):
@@ -17,6 +17,8 @@ class WriteError(Error):
 def writing(what: Path) -> Iterator[None]:
     try:
         yield
+    except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise ConfigError(f"Cannot write {what}: {error.strerror} ({error.filename2 or error.filename}).") from None
     except OSError as error:
         raise WriteError(f"Cannot write {what}: {error.strerror or error}.") from None
 

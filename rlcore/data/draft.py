@@ -21,7 +21,10 @@ _SAMPLE_ROWS, _ID_SAMPLE_ROWS = 50_000, 2_000_000
 
 # For each role, patterns over a column's lower-case words, the likeliest first.
 _NAMES = {
-    "propensity": [r".*propensity.*|pscore", r"((action|logging|offer|treatment) )?(probability|prob|p)"],
+    "propensity": [
+        r".*propensity.*|pscore",
+        r"((action|logging|offer|treatment) )?(probability|prob|p)( (of )?(action|offer|treatment|arm))?",
+    ],
     "allowed_actions": [r"(?!.*next).*(allowed|eligible|possible|available|candidates|mask|legal|valid).*"],
     "action": [
         r"((logged|chosen|taken) )?actions?( (id|name|taken|type))?",
@@ -52,7 +55,7 @@ _NAMES = {
 _ID = re.compile(r"(.* )?(id|uuid|guid|key)|index|unnamed 0|index level 0|email|phone")
 _OUTCOME = re.compile(
     r"\b(rewards?|revenue|profit|outcome|returns?|click(s|ed)?|conver(ted|sions?)|purchased|churn(ed)?|opened|accepted|"
-    r"unsubscribed|cancell?ed|refund(s|ed)?|response|label|target|after|future)\b"
+    r"died|death|survived|mortality|unsubscribed|cancell?ed|refund(s|ed)?|response|label|target|after|future)\b"
 )
 _HISTORY = re.compile(r"\b(past|prev|previous|prior|last|before|history|avg|mean|lifetime|so far|to date|\d+d)\b")
 _CODE = re.compile(r"(.* )?(zip|zipcode|postcode|code|region|category|segment|cluster|state|id)")
@@ -221,6 +224,8 @@ class _Drafter:
         column, words = self.sample[name], _words(name)
         if "next" in words.split():
             return "it describes what came next"
+        if re.fullmatch(r"(action )?log ?p(robs?|ropensity)?", words):
+            return "it looks like the logarithm of the propensity; log its exponential, and name that in propensity"
         if _OUTCOME.search(words) and not _HISTORY.search(words):
             return "it looks like an outcome of the decision, and would leak the reward; it could go in metrics"
         if pa.types.is_list(column.type) and values.is_nested(column.type.value_type):

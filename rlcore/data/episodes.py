@@ -127,6 +127,8 @@ class EpisodeCutter:
         later = _times(rows) >= self._test_from if self._test_from is not None else np.zeros(len(rows), bool)
         cut = ~ends & ~later & _next(later) & ~closes_next
         marks = {flags.FIRST: first, flags.START: first | _previous(cut), flags.LAST: ends | cut}
+        if self._silent_before is not None:
+            marks[flags.UNDECIDED] = _times(rows) > self._silent_before
         return flags.pack(marks | {flags.TERMINAL: terminal, flags.CLOSING: closing}), later
 
     def _same_id_as_next(self, rows: pa.RecordBatch, report: Report) -> Marks:

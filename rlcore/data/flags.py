@@ -10,6 +10,7 @@ LAST = 8  # the next row is not its next state
 CLOSING = 16  # no decision: only the next state of the row before
 BROKEN = 32  # the episode goes on, but its next logged row is not this row's next state
 TRAINED = 64  # a transition: a decision that is terminal or has a next state
+UNDECIDED = 128  # within data.inactive_after of the logs' end, where leaving cannot be seen yet
 
 SPLITS = ("train", "validation", "test")
 

@@ -46,7 +46,7 @@ class _Tally:
 
     def __init__(self, store: Store, discounting: Discounting) -> None:
         self.store, self.discounting = store, discounting
-        self.rows = self.episodes = self.terminal = self.broken = self.most_candidates = 0
+        self.rows = self.episodes = self.terminal = self.broken = self.undecided = self.most_candidates = 0
         self.discounted_reward = self.reward = self.untrained_reward = 0.0
         self.least_propensity, self.most_propensity = 1.0, 0.0
         self.action_counts = np.zeros(len(store.codec.labels), np.int64)
@@ -73,6 +73,7 @@ class _Tally:
         self.episodes += int(first.sum())
         self.terminal += int(flags.has(marks, flags.TERMINAL).sum())
         self.broken += int(flags.has(marks, flags.BROKEN).sum())
+        self.undecided += int((flags.has(marks, flags.UNDECIDED) & flags.has(marks, flags.TRAINED)).sum())
         self.reward += float(np.abs(reward).sum())
         self.untrained_reward += float(np.abs(reward[~flags.has(marks, flags.TRAINED)]).sum())
         if "label" in store:
@@ -111,6 +112,11 @@ def _warnings(store: Store, summary: dict[str, Any], tally: _Tally) -> list[str]
         warnings.append(
             f"{share:.0%} of the reward lies on rows that are not trained on: the last rows of truncated episodes. "
             "If those episodes really ended, mark them terminal."
+        )
+    if (share := tally.undecided / max(summary["transitions"], 1)) > 0.1:
+        warnings.append(
+            f"{share:.0%} of the transitions lie within data.inactive_after of the logs' end, where nobody can be seen "
+            "to leave, so Q-values will run high. The verdict allows for it; longer logs or a shorter silence help."
         )
     if tally.broken:
         warnings.append(

@@ -9,14 +9,16 @@ _SURPRISING = 4.5  # standard errors
 
 def timed_out(logged: Logged, pair: Indices) -> Marks:
     """The rows at a time limit: the last step, if every episode ends there and its pairs do not explain that."""
-    last = logged.step == logged.step.max()
-    return last & (not logged.discount[last].any() and _differs_by(last.astype(np.int64), logged.discount, pair))
+    last, known = logged.step == logged.step.max(), logged.decided
+    all_end = not logged.discount[last & known].any()
+    return last & (all_end and _differs_by(last[known].astype(np.int64), logged.discount[known], pair[known]))
 
 
 def step_matters(logged: Logged, pair: Indices, at_limit: Marks) -> bool:
     """Whether a (state, action) pair's outcomes, or its chance of ending, change as the episode goes on."""
     stage = np.where(logged.step == logged.step.max(), 0, 1 + np.ceil(np.log2(1 + logged.step))).astype(np.int64)
-    ends = _differs_by(stage[~at_limit], logged.discount[~at_limit], pair[~at_limit])
+    telling = logged.decided & ~at_limit
+    ends = _differs_by(stage[telling], logged.discount[telling], pair[telling])
     return ends or any(_differs_by(stage, outcome, pair) for outcome in logged.outcomes.T)
 
 

@@ -159,7 +159,7 @@ class Judge:
         lifts = {name: evidence.interval(each, baseline) for name, each in draws.items()}
         base = Evidence(self._episodes.boot.groups, evidence.seen).interval(baseline)
         assert base and found["wdr"] and found["fqe"]
-        conflicts = disagreement(found["wdr"], found["fqe"])
+        conflicts = disagreement(found["wdr"], found["fqe"], truncated=logged.horizon is not None)
         (least, most), policy, lift = evidence.possible, _hull(found, source), _hull(lifts, source)
         if unknowable:
             policy, lift = policy.holding(least, most), lift.holding(0, least - base.high, most - base.low)

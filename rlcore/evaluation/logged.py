@@ -40,21 +40,32 @@ class Logged:
     # raised by the inverse chance of staying in the logs (Kaplan and Meier, 1958), so that sums stay unbiased.
     carry: Floats
     horizon: int | None
+    decided: Marks  # false where the logs cannot show whether the episode went on
 
     @classmethod
     def of(
-        cls, rows: Indices, step: Indices, group: Indices, outcomes: Floats, discount: Floats, terminal: Marks
+        cls,
+        rows: Indices,
+        step: Indices,
+        group: Indices,
+        outcomes: Floats,
+        discount: Floats,
+        terminal: Marks,
+        decided: Marks | None = None,
     ) -> Self:
         """Cut to the longest horizon over which an episode that goes on is more likely than not still logged."""
-        last = np.append(step[1:] == 0, True)
-        truncated = last & ~terminal
+        last, decided = np.append(step[1:] == 0, True), np.ones(len(step), bool) if decided is None else decided
+        truncated, going_on = last & ~terminal, decided & ~terminal
         if not truncated.any() and step.max() < _LONGEST_HORIZON:
-            return cls(rows, step, group, outcomes, discount, discount * ~last, None)
-        stays = 1 - np.bincount(step, truncated) / np.maximum(np.bincount(step, ~terminal), 1)
+            return cls(rows, step, group, outcomes, discount, discount * ~last, None, decided)
+        stays = 1 - np.bincount(step, truncated & decided) / np.maximum(np.bincount(step, going_on), 1)
+        stays *= np.bincount(step, decided) / np.bincount(step)
         horizon = min(1 + int((np.cumprod(stays)[:-1] >= 0.5).sum()), _LONGEST_HORIZON)
         carry = np.where(last | (step >= horizon - 1), 0, discount / np.maximum(stays[step], 0.5))
         kept = step < horizon
-        return cls(rows[kept], step[kept], group[kept], outcomes[kept], discount[kept], carry[kept], horizon)
+        return cls(
+            rows[kept], step[kept], group[kept], outcomes[kept], discount[kept], carry[kept], horizon, decided[kept]
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -126,14 +137,22 @@ def load_sample(store: Store, split: str, discounting: Discounting, most_rows: i
     marks, begins = store["flags"][rows], np.diff(episode, prepend=-1) != 0
     step = np.arange(len(rows)) - np.maximum.accumulate(np.where(begins, np.arange(len(rows)), 0))
     group = np.unique(store["episode_group"][episode[begins]], return_inverse=True)[1][np.cumsum(begins) - 1]
-    terminal, outcomes = flags.has(marks, flags.TERMINAL), store["outcomes"][rows].astype(np.float64)
+    # Near the logs' end, only those who stayed have a next row. So an episode is followed up to its first row there.
+    decided, outcomes = ~flags.has(marks, flags.UNDECIDED), store["outcomes"][rows].astype(np.float64)
+    terminal = flags.has(marks, flags.TERMINAL) & decided
     discount = discounting(store["gap"][rows].astype(np.float64)) * ~terminal
-    if (unknown := ~flags.has(marks, flags.TRAINED)).any() and (known := ~unknown & ~terminal).any():
+    if (unknown := ~(flags.has(marks, flags.TRAINED) & decided)).any() and (known := ~unknown & ~terminal).any():
         discount[unknown] = discount[known].mean()  # a truncated last row has no gap of its own
 
-    broken = flags.has(marks, flags.BROKEN).astype(float)
-    whole = running_sums(broken, step) - broken == 0
-    episodes = Logged.of(*(each[whole] for each in (rows, step, group, outcomes, discount, terminal)))
-    nothing = np.zeros(len(rows))
-    steps = episodes if len(episodes) == len(rows) else Logged(rows, 0 * step, group, outcomes, nothing, nothing, None)
+    def until_first(cuts: Marks) -> Marks:
+        return running_sums(cuts.astype(float), step) - cuts == 0
+
+    whole = until_first(flags.has(marks, flags.BROKEN))
+    followed, nothing = whole & until_first(~decided), np.zeros(len(rows))
+    episodes = Logged.of(*(each[followed] for each in (rows, step, group, outcomes, discount, terminal, decided)))
+    steps = (
+        episodes
+        if len(episodes) == len(rows)
+        else Logged(rows, 0 * step, group, outcomes, nothing, nothing, None, decided)
+    )
     return Sample(episodes, steps, found.available, 1 - whole.mean())

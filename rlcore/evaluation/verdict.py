@@ -50,7 +50,7 @@ class Findings:
             )
             found.append(
                 f"Too few effective episodes: of {self.episodes:,} in {self.groups:,} independent groups, only about "
-                f"{self.effective_episodes:.0f} speak for this policy. At least "
+                f"{self.effective_episodes:.0f} speak for this policy, even with their steps joined. At least "
                 f"{_roughly(self.episodes * (factor - 1))} "
                 "more episodes would help."
             )
@@ -73,12 +73,14 @@ class Findings:
         return found
 
 
-def disagreement(wdr: Estimate, fqe: Estimate) -> list[str]:
+def disagreement(wdr: Estimate, fqe: Estimate, truncated: bool) -> list[str]:
     if wdr.low <= fqe.high and fqe.low <= wdr.high:
         return []
     return [
         f"The estimators disagree: weighted doubly robust gives {wdr}, and fitted Q evaluation {fqe}. The features "
         "may leave out something that matters, or the propensities may be wrong."
+        + truncated
+        * " Or actions may decide which episodes the logs cut short, by changing the time between decisions."
     ]
 
 

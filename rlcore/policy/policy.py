@@ -21,6 +21,7 @@ from rlcore.data.reading.parts import Types, as_table
 from rlcore.data.transitions import compact, padded_state
 from rlcore.errors import ConfigError, DataError, listing, suggestion
 from rlcore.policy.chooser import Chooser
+from rlcore.policy.unfamiliar import count_unknown, warn_of_lost_zeros, warn_of_unknown
 from rlcore.settings import label_text
 
 
@@ -170,11 +171,14 @@ class Policy:
         self._require([*self.columns, *keep], logs.names)
         text = self._codec.encoder.text_columns
         types = logs.types([*self.columns, *keep], [*text, *keep])
+        if not any(part.types_are_guessed for part in logs.parts):  # in a text file the zeros are still there
+            warn_of_lost_zeros(self._codec.encoder, types)
         return types | {name: pa.string() for name in text if not values.is_nested(types[name])}
 
     def _stream(self, logs: Logs, answer: Answer, keep: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         """The answers, a batch at a time. After a bad row it only looks for more of them, and then raises."""
         types, problems = self._types(logs, keep), Problems(logs.file_names)
+        unknown = np.zeros(len(self._codec.encoder.layout.vocabularies), np.int64)
         if not logs.rows:
             yield self._no_answers(types, answer, keep)
         for batch in logs.batches(types):
@@ -190,10 +194,12 @@ class Policy:
                 raw = batch.slice(start, step)
                 rows = self._encode(raw, problems)
                 if rows and not problems:
+                    unknown += count_unknown(self._codec.encoder, rows.state.features.numpy())
                     with torch.inference_mode():
                         answers = answer(rows)
                     yield pa.record_batch({name: raw[name] for name in keep} | answers)
         problems.raise_if_any()
+        warn_of_unknown(self._codec.encoder, unknown, logs.rows)
 
     def _no_answers(self, types: Types, answer: Answer, keep: Sequence[str]) -> pa.RecordBatch:
         """No rows, in the schema that rows would have."""

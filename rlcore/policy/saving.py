@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from rlcore import plugins
 from rlcore.atomic import replacing
 from rlcore.data.codec import Codec
-from rlcore.errors import ConfigError
+from rlcore.errors import ConfigError, listing
 from rlcore.networks import bodies, heads
 from rlcore.networks.bodies import Network
 from rlcore.networks.heads import Head, ValueScale
@@ -90,7 +90,13 @@ def load_policy(path: str | os.PathLike[str], *, allow_code: bool = False) -> Po
     """
     folder = Path(path) if (Path(path) / _DESCRIPTION).exists() else Path(path) / "policy"
     if not (folder / _DESCRIPTION).exists():
-        raise ConfigError(f"There is no policy in {path}. If its training was interrupted, finish it with --resume.")
+        inner = sorted(each.parent.name for each in Path(path).glob("*/evaluation.json"))
+        advice = (
+            f"Name a run within it: {listing(inner)}."
+            if inner
+            else "If its training was interrupted, finish it with --resume."
+        )
+        raise ConfigError(f"There is no policy in {path}. {advice}")
     try:
         saved = json.loads((folder / _DESCRIPTION).read_bytes())
         if saved["format_version"] > FORMAT_VERSION:

@@ -26,10 +26,12 @@ from rlcore.policy.saving import load_policy
 from rlcore.run.config import Config, Objective, load_objective
 from rlcore.run.experiment import ConfigSource, Experiment
 from rlcore.run.folder import RunFolder
+from rlcore.run.identity import logs_digest
 from rlcore.run.reporting import write_report
 
 logger = logging.getLogger(__name__)
 _NO_SPLIT = SplitConfig(validation=0, test=0)
+_CHANGED = "The logs have changed since the run was trained, so this is not the test split of its saved verdict."
 _OVERLAP = (
     "These logs overlap the ones that the policy was trained on, so the estimates flatter it. Use later or "
     "held-out logs."
@@ -50,9 +52,13 @@ def evaluate_run(folder: RunFolder, data: Any, allow_code: bool) -> tuple[Evalua
     for warning in store.description.warnings:
         logger.warning("%s", warning)
     evaluation, details = _judge_network(policy, store, objective, "test" if data is None else "train")
-    if data is not None and overlaps(folder.trained_on(), store):
-        logger.warning(_OVERLAP)
-        evaluation.reasons.append(_OVERLAP)
+    if data is None:
+        caveat = _CHANGED if folder.status().get("logs", logs_digest(store)) != logs_digest(store) else None
+    else:
+        caveat = _OVERLAP if overlaps(folder.trained_on(), store) else None
+    if caveat:
+        logger.warning(caveat)
+        evaluation.reasons.append(caveat)
     return evaluation, details
 
 

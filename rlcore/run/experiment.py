@@ -51,6 +51,8 @@ class Experiment:
         )
         if config.trainer.target == "sarsa":
             self._transitions.require_next_actions()
+        if config.data.split.test_from and not len(self._store["test"]):
+            self._warnings.append("No transition lies after data.split.test_from, so there is nothing to evaluate on.")
         if config.data.time_gap and not config.time_unit:
             self._warnings.append("data.time_gap does not affect the discount unless time_unit is set.")
 

@@ -44,6 +44,11 @@ def identity_of(config: Config, store: Store) -> dict[str, Any]:
     }
 
 
+def logs_digest(store: Store) -> str:
+    """Of the episodes and their outcomes, which no encoding of the features changes."""
+    return _digest("".join(store.description.digests[name] for name in ("episode_id", "episode_start", "outcomes")))
+
+
 def require_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
     # A key that only a later version knows is not a change.
     changes = [

@@ -83,6 +83,10 @@ def sweep(
     ]
     for trial in trials:
         RunFolder(trial.dir).require_usable(resume or overwrite)
+    if RunFolder(str(base.run.dir)).status():
+        logger.warning(
+            "%s already holds a run, which stays as it is. The trials go in folders within it.", base.run.dir
+        )
     scorer, finished, failures = _Scorer(base), list[tuple[Score, Trial, Config]](), list[Exception]()
     for at, trial in enumerate(trials, 1):
         logger.info("Trial %d of %d: %s", at, len(trials), trial.settings)
@@ -108,6 +112,10 @@ def sweep(
 
     score, best, best_config = max(finished, key=lambda each: (each[0].cautious_value, each[0].value))
     clear = all(score.clearly_beats(other) for other, trial, _ in finished if trial is not best)
+    if (best_config.gamma, best_config.time_unit) != (base.gamma, base.time_unit):
+        logger.warning(
+            "The trials were compared under the config's discount, but the verdict uses the best trial's own."
+        )
     evaluation = write_verdict(RunFolder(best.dir), Experiment(best_config), load_policy(best.dir, allow_code=True))
     return Sweep(trials, best, clear, evaluation)
 

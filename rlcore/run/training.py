@@ -17,7 +17,7 @@ from rlcore.run.config import Config, Overrides
 from rlcore.run.evaluating import write_verdict
 from rlcore.run.experiment import ConfigSource, Experiment
 from rlcore.run.folder import RunFolder
-from rlcore.run.identity import identity_of, require_same
+from rlcore.run.identity import identity_of, logs_digest, require_same
 from rlcore.run.loop import Recorder, run_loop
 from rlcore.run.observers import Observer, load_observer
 from rlcore.training.trainer import Trainer
@@ -166,5 +166,7 @@ def _finish(
     folder.forget_results()
     save_policy(policy, folder.policy)
     evaluation = write_verdict(folder, experiment, policy) if judge else None
-    folder.set_status(finished=True, steps=run.steps, shipped_step=shipped or trainer.steps_done)
+    folder.set_status(
+        finished=True, steps=run.steps, shipped_step=shipped or trainer.steps_done, logs=logs_digest(experiment._store)
+    )
     return evaluation

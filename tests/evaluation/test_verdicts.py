@@ -9,7 +9,7 @@ import pytest
 
 import rlcore
 from benchmarks import calibration
-from tests.helpers import NO_SPLIT, QUICK, TRAINERS, offers, offers_config
+from tests.helpers import NO_SPLIT, QUICK, TRAINERS, offers, offers_config, write_config
 
 STEPS = 1 + 0.9 + 0.81
 LOGGED, BEST = (1 / 2 + 1 / 3) / 2 * STEPS, STEPS
@@ -94,6 +94,33 @@ def test_the_step_counts_though_it_is_no_feature(logs):
         offers_config(with_columns(logs, reward=logs["reward"].to_numpy() * logs["done"].to_numpy())), right
     )
     assert found.verdict == "better" and found.estimators["fqe"].value == pytest.approx(0.81, abs=0.04)
+
+
+@pytest.mark.parametrize("blur", [0, 1])
+def test_the_last_stretch_of_silence_does_not_hide_leavers(blur):
+    """After action 1, which pays 1, three in ten leave without a word; after action 0, one in ten."""
+    random, customers, days = np.random.default_rng(0), 6000, 12
+    action = random.integers(2, size=(customers, days))
+    stayed = np.cumprod(np.roll(random.random(action.shape) > 0.1 + 0.2 * action, 1, 1) | (np.arange(days) == 0), 1)
+    day = random.integers(days, size=(customers, 1)) + np.arange(days)
+    seen = (stayed == 1) & (day < days)
+    columns = {"id": np.nonzero(seen)[0], "day": day[seen], "action": action[seen], "reward": action[seen]}
+    logs = pa.table(columns | {"x": blur * random.random(seen.sum()), "p": np.full(seen.sum(), 0.5)})
+    data = {"path": logs, "episode": "id", "order": "day", "inactive_after": 4, "features": ["x"], "propensity": "p"}
+    config = {"data": data | {"action": "action", "reward": "reward"}, "gamma": 1}
+    found = rlcore.evaluate_policy(config, lambda rows: pa.table({"action": [1] * len(rows)}))
+    steps = np.arange(found.horizon)
+    assert (
+        found.horizon > 2 and holds(found.logged, 0.5 * (0.8**steps).sum()) and holds(found.policy, (0.7**steps).sum())
+    )
+    assert found.verdict == "better" and "nobody can be seen to leave" in rlcore.check(config)["warnings"][-1]
+
+
+def test_a_verdict_on_changed_logs_says_so():
+    run = rlcore.train(write_config())
+    assert not any("changed" in reason for reason in rlcore.evaluate(run.dir).reasons)
+    write_config(logs=offers(300))
+    assert "logs have changed" in rlcore.evaluate(run.dir).reasons[-1]
 
 
 def test_time_gaps_and_metrics(logs):

@@ -150,3 +150,13 @@ def test_a_failed_prediction_loses_nothing(cli, policy):
     code, _, err = cli("predict", "policy", "states.csv", "--out", "out.csv")
     assert code == 2 and "row 2" in err and Path("out.csv").read_text() == "earlier"
     assert "would overwrite" in cli("predict", "policy", "states.csv", "--out", "states.csv")[2]
+
+
+def test_a_column_spelt_another_way_is_warned_of(caplog):
+    logs = offers().append_column("zip", pa.array(["02139", "10001", "94110"] * 200))
+    policy, frame = fit(offers_config(logs, features=["plan", "zip"]), QUICK), logs.to_pandas()
+    with caplog.at_level("WARNING"):
+        policy.predict(frame.assign(notes=[1, "mixed"] * 300))
+        assert not caplog.text
+        policy.predict(frame.assign(plan=frame["plan"].str.title(), zip=frame["zip"].astype(int)))
+    assert "'plan' has a label that the policy does not know in 100%" in caplog.text and "'02139'" in caplog.text

@@ -145,7 +145,21 @@ def as_table(frame: Any) -> pa.Table:
         return frame
     try:
         if type(frame).__module__.startswith("pandas"):
-            return pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
+            return _from_pandas(frame)
         return pa.table(frame.collect() if type(frame).__name__ == "LazyFrame" else frame)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise DataError(f"Cannot read this {type(frame).__name__} as a table: {error}") from None
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """A column of mixed types becomes text, as it would in a CSV file."""
+    try:
+        return pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
+    except pa.ArrowException:
+        frame = frame.copy(deep=False)
+    for name in frame.columns[frame.dtypes == "object"]:
+        try:
+            pa.array(frame[name], from_pandas=True)
+        except pa.ArrowException:
+            frame[name] = frame[name].map(str, na_action="ignore")
+    return pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
