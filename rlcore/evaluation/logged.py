@@ -149,7 +149,8 @@ def load_sample(store: Store, split: str, discounting: Discounting, most_rows: i
 
     whole = until_first(flags.has(marks, flags.BROKEN))
     followed, nothing = whole & until_first(~decided), np.zeros(len(rows))
-    episodes = Logged.of(*(each[followed] for each in (rows, step, group, outcomes, discount, terminal, decided)))
+    columns: list[np.ndarray] = [rows, step, group, outcomes, discount, terminal, decided]
+    episodes = Logged.of(*(each[followed] for each in columns))
     steps = (
         episodes
         if len(episodes) == len(rows)

@@ -116,8 +116,8 @@ class TabularModel:
         # Truncated rows show that the episode went on, but not where; the pair's other rows say that.
         linked = np.flatnonzero(used & (logged.carry > 0))
         telling = used & logged.decided & ~self._timed_out
-        going_on = np.bincount(pair, telling * logged.discount, self._pairs)
-        going_on = going_on / np.maximum(np.bincount(pair, telling, self._pairs), 1)
+        told = np.maximum(np.bincount(pair, telling, self._pairs), 1)
+        going_on = np.bincount(pair, telling * logged.discount, self._pairs) / told
         seen = np.bincount(pair[linked], logged.discount[linked], self._pairs)
         chances = logged.discount[linked] * going_on[pair[linked]] / seen[pair[linked]]
         moves = sparse.csr_array((chances, (pair[linked], self.state[linked + 1])), (self._pairs, self._states))
