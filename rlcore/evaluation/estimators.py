@@ -81,6 +81,13 @@ class Weights:
         return self.log[self.logged.last]
 
     @property
+    def missing_share(self) -> float:
+        """Whole episodes' weights average 1. A clear shortfall is the share of the policy's episodes never drawn."""
+        weights = np.exp(np.minimum(self.final, 100))
+        shortfall = 1 - weights.mean()
+        return float(shortfall) if shortfall > 3 * weights.std() / np.sqrt(len(weights)) + 1e-6 else 0.0
+
+    @property
     def effective_sample_size(self) -> float:
         return effective_size(np.exp(self.final - self.final.max())) if np.isfinite(self.final.max()) else 0.0
 

@@ -1,6 +1,6 @@
 """Policies judged on one sample of logs, whose models are fitted once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -183,11 +183,17 @@ class Judge:
         evidence = Evidence(
             min(weights.effective_sample_size, weights.boot.groups), span(logged.returns[logged.first, 0])
         )
+
+        def without_a_model(draws: Floats) -> Estimate | None:
+            blind = replace(
+                evidence, unsupported=weights.missing_share, possible=span(logged.bounds[:, 0]), assumed=draws[0]
+            )
+            return blind.interval(draws)
+
+        weighed = np.isfinite(weights.log).any()
         return {
-            "pdis": evidence.interval(estimators.pdis(weights, reward)),
-            "wpdis": evidence.interval(estimators.weighted_pdis(weights, reward))
-            if np.isfinite(weights.log).any()
-            else None,
+            "pdis": without_a_model(estimators.pdis(weights, reward)),
+            "wpdis": without_a_model(estimators.weighted_pdis(weights, reward)) if weighed else None,
             "sequential_dr": evidence.interval(
                 estimators.sequential_dr(weights, reward, values.q[:, 0], values.v[:, 0])
             ),

@@ -139,6 +139,18 @@ def test_a_choice_that_the_logs_never_made_is_inconclusive(logs):
     assert found.estimators["snips"] is None and "No estimate from snips" in found.reasons[-1]
 
 
+def test_importance_sampling_admits_the_episodes_that_it_never_drew():
+    """No logged episode of 30 steps follows the policy to its end, so weights alone miss most of its reward."""
+    action = np.random.default_rng(0).integers(2, size=6000)
+    logs = pa.table(
+        {"id": np.arange(6000) // 30, "x": 0 * action, "action": action, "reward": action, "p": [0.5] * 6000}
+    )
+    data = {"path": logs, "episode": "id", "episode_end": "terminal", "features": ["x"], "propensity": "p"}
+    config = {"data": data | {"action": "action", "reward": "reward"}, "gamma": 1}
+    found = rlcore.evaluate_policy(config, lambda rows: pa.table({"action": [1] * len(rows)}))
+    assert found.estimators["wpdis"].value < 12 and holds(found.estimators["wpdis"], 30) and holds(found.policy, 30)
+
+
 def test_too_few_episodes_are_inconclusive():
     found = rlcore.evaluate_policy(offers_config(offers(12)), right)
     assert found.verdict == "inconclusive" and "more episodes" in found.reasons[0]
