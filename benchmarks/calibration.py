@@ -78,7 +78,7 @@ def run_trials(name: str, episodes: int, seeds: range) -> list[Trial]:
             hours = logs["hours_used"].to_numpy() * np.random.default_rng(seed).uniform(0.9, 1.1, len(logs))
             logs = logs.drop_columns("hours_used").append_column("hours_used", pa.array(hours))
         config = rlcore.Config.load(config_for(base, logs), {"data.split": {"validation": 0, "test": 0}})
-        store = prepare(config.data, keep_rows=True)
+        store = prepare(config.data.with_every_state(), keep_rows=True)
         sample = load_sample(store, "train", Discounting(truth.gamma), len(store))
         assert sample
         judge = Judge(store, sample)

@@ -126,6 +126,13 @@ class DataConfig(Settings):
             )
         return self
 
+    def with_every_state(self, **encoding: Any) -> Self:
+        """Where one column is the whole state, pooling its rare labels would make different states one."""
+        if self.encoding or len(self.features) != 1 or "*" in self.features[0]:
+            return self
+        every_state = Encoding(min_count=1, max_labels=100_000, **encoding)
+        return self.model_copy(update={"encoding": {self.features[0]: every_state}})
+
     @property
     def reward_weights(self) -> dict[str, float]:
         return {self.reward: 1.0} if isinstance(self.reward, str) else dict(self.reward or {})

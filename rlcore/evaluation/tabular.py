@@ -45,6 +45,7 @@ class TabularModel:
         if self._usable and step_matters(logged, self.pair, self._timed_out):
             self._number_pairs(self.state * len(logged) + logged.step, items)
             self._usable = self._pairs_repeat()
+        self._propensity = store["propensity"][logged.rows] if "propensity" in store else None
         self.logged = replace(logged, horizon=int(logged.step.max()) + 1) if self._timed_out.any() else logged
 
     def _pairs_repeat(self) -> bool:
@@ -147,14 +148,23 @@ class TabularModel:
         needed = math.log(1e-8) / math.log(gamma) if 0 < gamma < 1 else 10 * (self.logged.step.max() + 1)
         return self.logged.horizon or min(math.ceil(needed), 20_000)
 
+    def _by_chance(self, shares: Floats) -> Floats:
+        """Each state's probability of acting as the logging policy does, by an action that it happened not to draw."""
+        if self._propensity is None:
+            return np.zeros(self._states)
+        propensity, alike = np.bincount(self.pair, self._propensity) / np.bincount(self.pair), np.ones(self._states)
+        np.minimum.at(alike, self._pair_state, shares / propensity)
+        return alike * np.maximum(1 - np.bincount(self._pair_state, propensity), 0)
+
     def _policy(self, target: Target, counts: _Counts) -> tuple[Floats, Floats]:
         """Each pair's probability, and each state's probability of an action that these rows never show there.
 
         That probability is handed to the logged actions, as if the policy fell back on the logging policy.
+        What is missing only by chance is sampling noise, and is not counted in it.
         """
         shares = probabilities_of(target, self._pair_row, self._pair_item) * (counts.visits > 0)
         lacking = np.clip(1 - np.bincount(self._pair_state, shares, self._states), 0, 1)
-        shares = shares + lacking[self._pair_state] * counts.logged_share
+        shares, lacking = shares + lacking[self._pair_state] * counts.logged_share, lacking - self._by_chance(shares)
         if self.logged.horizon is None and self.logged.discount.max() > 0.999:
             # Undiscounted, a pair seen once, leading back to its own state, would hold the policy for ever.
             trapped = self._never_end(shares, counts)

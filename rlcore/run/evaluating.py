@@ -69,7 +69,7 @@ def evaluate_policy(config: ConfigSource, policy: Rule | Policy) -> Evaluation:
     with `action`, or with `actions` and `probabilities`.
     """
     loaded = Config.load(config)
-    store = prepare(loaded.data.model_copy(update={"split": _NO_SPLIT}), keep_rows=True)
+    store = prepare(loaded.data.with_every_state().model_copy(update={"split": _NO_SPLIT}), keep_rows=True)
     for warning in store.description.warnings:
         logger.warning("%s", warning)
     rule = policy.predict if isinstance(policy, Policy) else policy

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rlcore.batch import Batch
-from rlcore.data.config import DataConfig, Encoding
+from rlcore.data.config import DataConfig
 from rlcore.data.coverage import untried_share
 from rlcore.data.discounting import Discounting
 from rlcore.data.prepare import prepare
@@ -63,16 +63,7 @@ class Experiment:
                 f"data.action_features is not used by {self.config.trainer.type}, only by parametric_dqn."
             )
             data = data.model_copy(update={"action_features": None})
-        if (
-            issubclass(self._body, Table)
-            and not data.encoding
-            and len(data.features) == 1
-            and "*" not in data.features[0]
-        ):
-            # A table has a row for each state, however rare.
-            every_state = Encoding(kind="label", min_count=1, max_labels=100_000)
-            data = data.model_copy(update={"encoding": {data.features[0]: every_state}})
-        return data
+        return data.with_every_state(kind="label") if issubclass(self._body, Table) else data
 
     def _check_actions(self, store: Store) -> None:
         name = self.config.trainer.type

@@ -151,6 +151,19 @@ def test_importance_sampling_admits_the_episodes_that_it_never_drew():
     assert found.estimators["wpdis"].value < 12 and holds(found.estimators["wpdis"], 30) and holds(found.policy, 30)
 
 
+def test_rare_states_keep_their_own_counts_and_chance_gaps_are_no_obstacle():
+    """A thousand states, each seen about four times among four actions. One action pays 1, and differs by state."""
+    state, action = np.random.default_rng(0).integers([1000, 4], size=(4000, 2)).T
+    logs = pa.table({"state": state, "action": action, "reward": action == state % 4, "p": [0.25] * 4000})
+    data = {"path": logs, "features": ["state"], "categorical": ["state"], "propensity": "p"}
+    uniform = pa.table({"actions": [[0, 1, 2, 3]] * 4000, "probabilities": [[0.25] * 4] * 4000})
+    config = {"data": data | {"action": "action", "reward": "reward"}}
+    found = rlcore.evaluate_policy(config, lambda _: uniform)
+    assert holds(found.policy, 0.25) and found.policy.high - found.policy.low < 0.1
+    found = rlcore.evaluate_policy(config, lambda rows: pa.table({"action": rows["state"].to_numpy() % 4}))
+    assert holds(found.policy, 1) and "never or hardly" in found.reasons[0]
+
+
 def test_too_few_episodes_are_inconclusive():
     found = rlcore.evaluate_policy(offers_config(offers(12)), right)
     assert found.verdict == "inconclusive" and "more episodes" in found.reasons[0]
