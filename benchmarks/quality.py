@@ -15,7 +15,10 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     name: (name, {}) for name in ("dqn", "parametric_dqn", "c51", "qr_dqn")
 }
 TABLE = {"network.type": "table", "trainer.lr": 0.03}
-VARIANTS |= {"table": ("dqn", TABLE), "table_batch_1": ("dqn", TABLE | {"run.batch_size": 1, "run.steps": 100_000})}
+VARIANTS |= {
+    "table": ("dqn", TABLE),
+    "table_batch_1": ("dqn", TABLE | {"trainer.lr": 0.003, "run.batch_size": 1, "run.steps": 30_000}),
+}
 
 
 def values(name: str, variant: str, seed: int, folder: Path) -> tuple[float, float, str]:
