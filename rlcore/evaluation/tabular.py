@@ -163,7 +163,7 @@ class TabularModel:
         What is missing only by chance is sampling noise, and is not counted in it.
         """
         shares = probabilities_of(target, self._pair_row, self._pair_item) * (counts.visits > 0)
-        lacking = np.clip(1 - np.bincount(self._pair_state, shares, self._states), 0, 1)
+        lacking: Floats = np.clip(1.0 - np.bincount(self._pair_state, shares, self._states), 0, 1)
         shares, lacking = shares + lacking[self._pair_state] * counts.logged_share, lacking - self._by_chance(shares)
         if self.logged.horizon is None and self.logged.discount.max() > 0.999:
             # Undiscounted, a pair seen once, leading back to its own state, would hold the policy for ever.
