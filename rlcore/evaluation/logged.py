@@ -80,10 +80,6 @@ class Logged:
         return np.append(self.first[1:], len(self)) - 1
 
     @cached_property
-    def episode(self) -> Indices:
-        return np.cumsum(self.step == 0) - 1
-
-    @cached_property
     def reach(self) -> Floats:
         """The discount from the episode's first row to each row."""
         logs = np.log(np.maximum(np.append(1, self.carry[:-1]), 1e-300))

@@ -45,7 +45,9 @@ class TabularModel:
         if self._usable and step_matters(logged, self.pair, self._timed_out):
             self._number_pairs(self.state * len(logged) + logged.step, items)
             self._usable = self._pairs_repeat()
-        self._propensity = store["propensity"][logged.rows] if "propensity" in store else None
+        self._pair_propensity = None
+        if self._usable and "propensity" in store:
+            self._pair_propensity = np.bincount(self.pair, store["propensity"][logged.rows]) / np.bincount(self.pair)
         self.logged = replace(logged, horizon=int(logged.step.max()) + 1) if self._timed_out.any() else logged
 
     def _pairs_repeat(self) -> bool:
@@ -150,9 +152,9 @@ class TabularModel:
 
     def _by_chance(self, shares: Floats) -> Floats:
         """Each state's probability of acting as the logging policy does, by an action that it happened not to draw."""
-        if self._propensity is None:
+        if (propensity := self._pair_propensity) is None:
             return np.zeros(self._states)
-        propensity, alike = np.bincount(self.pair, self._propensity) / np.bincount(self.pair), np.ones(self._states)
+        alike = np.ones(self._states)
         np.minimum.at(alike, self._pair_state, shares / propensity)
         return alike * np.maximum(1 - np.bincount(self._pair_state, propensity), 0)
 

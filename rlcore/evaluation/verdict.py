@@ -76,12 +76,13 @@ class Findings:
 def disagreement(wdr: Estimate, fqe: Estimate, truncated: bool) -> list[str]:
     if wdr.low <= fqe.high and fqe.low <= wdr.high:
         return []
-    return [
+    reason = (
         f"The estimators disagree: weighted doubly robust gives {wdr}, and fitted Q evaluation {fqe}. The features "
         "may leave out something that matters, or the propensities may be wrong."
-        + truncated
-        * " Or actions may decide which episodes the logs cut short, by changing the time between decisions."
-    ]
+    )
+    if truncated:
+        reason += " Or actions may decide which episodes the logs cut short, by changing the time between decisions."
+    return [reason]
 
 
 def decide(lift: Estimate, episodes: int) -> tuple[Verdict, str]:

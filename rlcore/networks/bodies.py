@@ -88,7 +88,7 @@ class MLP(Network):
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([self.embed.width, *config.hidden]))
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = self.embed(features) if self.layout.vocabularies else features
+        hidden = self.embed(features)
         for layer in self.layers:
             hidden = dense(hidden, layer.weight, layer.bias, relu=True)  # type: ignore[arg-type]
         return hidden

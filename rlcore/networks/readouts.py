@@ -103,8 +103,7 @@ class CandidateReadout(nn.Module):
         return self._with_state_value(hidden, scores.transpose(1, 2))
 
     def mean(self, hidden: Tensor, state: State) -> Tensor:
-        scores = self.every(hidden, state)
-        return scores.squeeze(2) if self.size == 1 else scores.mean(2)
+        return self.every(hidden, state).mean(2)
 
     def at(self, hidden: Tensor, state: State, action: Tensor) -> Tensor:
         assert state.items is not None

@@ -34,7 +34,7 @@ class Chooser(nn.Module):
         return Choice(values, action_probabilities(values, allowed, self.temperature), best_action(values, allowed))
 
     def choosable(self, state: State, allowed: Tensor) -> Tensor:
-        if not self.bcq_threshold or self.imitator is None:
+        if self.imitator is None:
             return allowed
         return likely_actions(self.imitator.values(state), allowed, self.bcq_threshold)
 

@@ -83,6 +83,12 @@ def _save_part(role: str, cls: type, settings: dict[str, Any], built_in: dict[st
     return _Part(type=f"{where}:{name}", copy_of_file=f"{role}.py", settings=settings)
 
 
+def point_to_runs_within(path: str | os.PathLike[str]) -> str:
+    """Advice for one who named a folder of runs, such as a sweep's; empty if it holds no evaluated run."""
+    inner = sorted(each.parent.name for each in Path(path).glob("*/evaluation.json"))
+    return f"Name a run within it: {listing(inner)}." if inner else ""
+
+
 def load_policy(path: str | os.PathLike[str], *, allow_code: bool = False) -> Policy:
     """The policy in a run folder, or in its `policy/` folder wherever that was moved.
 
@@ -90,12 +96,7 @@ def load_policy(path: str | os.PathLike[str], *, allow_code: bool = False) -> Po
     """
     folder = Path(path) if (Path(path) / _DESCRIPTION).exists() else Path(path) / "policy"
     if not (folder / _DESCRIPTION).exists():
-        inner = sorted(each.parent.name for each in Path(path).glob("*/evaluation.json"))
-        advice = (
-            f"Name a run within it: {listing(inner)}."
-            if inner
-            else "If its training was interrupted, finish it with --resume."
-        )
+        advice = point_to_runs_within(path) or "If its training was interrupted, finish it with --resume."
         raise ConfigError(f"There is no policy in {path}. {advice}")
     try:
         saved = json.loads((folder / _DESCRIPTION).read_bytes())

@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 
 from rlcore import atomic
 from rlcore.data.reading.parts import as_table
-from rlcore.errors import ConfigError, listing
+from rlcore.errors import ConfigError
 from rlcore.evaluation.result import Evaluation
+from rlcore.policy.saving import point_to_runs_within
 from rlcore.run.config import Config
 from rlcore.run.yaml_files import to_yaml
 
@@ -46,8 +47,7 @@ class RunFolder:
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         folder = cls(path)
         if not folder.status():
-            inner = sorted(each.parent.name for each in Path(path).glob("*/evaluation.json"))
-            advice = f"Name a run within it: {listing(inner)}." if inner else "Give the run.dir of a training."
+            advice = point_to_runs_within(path) or "Give the run.dir of a training."
             raise ConfigError(f"{path} is not a run folder: it has no run.json. {advice}")
         return folder
 

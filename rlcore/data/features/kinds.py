@@ -171,7 +171,7 @@ class Numbers(Feature):
         missing = [x is None or x != x for x in raw]
         scaled = [
             0.0 if gone else each.apply_one(float(x)) for x, gone, each in zip(raw, missing, self.scalings, strict=True)
-        ]  # type: ignore[arg-type]
+        ]
         return scaled + [float(missing[at]) for at in self.indicators]
 
 
