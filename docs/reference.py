@@ -18,7 +18,7 @@ import rlcore.trainers
 from rlcore.data.config import CatalogueConfig, DataConfig, Encoding, HistoryConfig, SplitConfig
 from rlcore.evaluation.config import EvaluationConfig
 from rlcore.networks.bodies import MLPConfig
-from rlcore.networks.ensemble_config import EnsembleConfig, Member
+from rlcore.networks.ensemble.config import EnsembleConfig, Member
 from rlcore.policy.config import PolicyConfig
 from rlcore.run.config import RunConfig
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rlcore.networks.heads import CategoricalHead, Head, ImplicitQuantileHead, QuantileHead, ValueScale
     from rlcore.networks.q_function import QFunction
     from rlcore.networks.q_network import QNetwork
+    from rlcore.networks.regularizer import LogSample, Regularizer, TrainingContext
     from rlcore.policy.export import export_onnx
     from rlcore.policy.policy import Decision, Policy
     from rlcore.policy.saving import save_policy
@@ -40,6 +41,7 @@ _MODULES = {
     "networks.heads": ["CategoricalHead", "Head", "ImplicitQuantileHead", "QuantileHead", "ValueScale"],
     "networks.q_function": ["QFunction"],
     "networks.q_network": ["QNetwork"],
+    "networks.regularizer": ["LogSample", "Regularizer", "TrainingContext"],
     "policy.export": ["export_onnx"],
     "policy.policy": ["Decision", "Policy"],
     "policy.saving": ["save_policy"],
@@ -68,6 +70,7 @@ __all__ = [
     "Head",
     "ImplicitQuantileHead",
     "Layout",
+    "LogSample",
     "Network",
     "NetworkConfig",
     "Observer",
@@ -75,10 +78,12 @@ __all__ = [
     "QFunction",
     "QNetwork",
     "QuantileHead",
+    "Regularizer",
     "Run",
     "State",
     "Trainer",
     "TrainerConfig",
+    "TrainingContext",
     "ValueScale",
     "check",
     "discounted_returns",

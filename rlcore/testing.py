@@ -1,8 +1,10 @@
 """`check_trainer`: the rules that every trainer must keep, for users to run on their own."""
 
+import math
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import safetensors.torch
@@ -13,10 +15,12 @@ from rlcore.batch import Batch, Extras, Layout, State
 from rlcore.code import plugins
 from rlcore.errors import ConfigError, suggestion
 from rlcore.functional import best_action
-from rlcore.networks.bodies import MLP, MLPConfig
+from rlcore.networks.bodies import network_class
 from rlcore.networks.heads import ValueScale
+from rlcore.networks.q_function import QFunction
 from rlcore.networks.q_network import Blueprint
-from rlcore.networks.readouts import ActionReadout
+from rlcore.networks.regularizer import LogSample
+from rlcore.run.config import network_section
 from rlcore.training.task import Task
 from rlcore.training.trainer import Trainer
 
@@ -24,6 +28,8 @@ __all__ = ["RULES", "check_trainer"]
 
 _ROWS, _FEATURES, _ACTIONS, _STEPS = 12, 2, 4, 500
 _DRAWS = 100
+_SKEWED_ROWS, _SKEWED_STEPS, _SKEWED_SHARES = 256, 200, (0.96, 0.02, 0.02)
+_LARGEST_VALUE = 50  # where rewards are about 1 in size, and the discount 0.5
 _ANY = ""  # the extra column that gives the others their shape
 _FORBIDDEN = _ACTIONS - 1  # in every state of the made-up batches
 
@@ -34,6 +40,7 @@ def check_trainer(
     *,
     waive: Collection[str] = (),
     extras: Mapping[str, float] | None = None,
+    network: Mapping[str, Any] | None = None,
 ) -> None:
     """Raise an AssertionError that names the first of `RULES` that `cls` breaks.
 
@@ -44,6 +51,7 @@ def check_trainer(
         config: Values for the trainer's own fields.
         waive: The names of rules to skip.
         extras: The value in every row of the extra columns that the hooks read; 0 for one that is not given.
+        network: The `network` section that it will be trained with; by default the ensemble, as in a run.
 
     Example:
         >>> rlcore.testing.check_trainer(rlcore.trainers.DQNTrainer, {"loss": "huber"})  # doctest: +SKIP
@@ -51,7 +59,7 @@ def check_trainer(
     waived = {waive} if isinstance(waive, str) else set(waive)
     for name in waived - _RULES.keys():
         raise ConfigError(f"There is no rule {name!r} to waive.{suggestion(name, RULES)}")
-    bench = _Bench(cls, config or {}, extras or {})
+    bench = _Bench(cls, config or {}, extras or {}, network or {})
     for name, rule in _RULES.items():
         if name not in waived:
             with torch.random.fork_rng(devices=[]):
@@ -65,24 +73,29 @@ def check_trainer(
 
 
 class _Bench:
-    def __init__(self, cls: type[Trainer], config: Mapping[str, Any], extras: Mapping[str, float]) -> None:
-        self._cls, self._config, self._extras = cls, config, extras
-        plugins.config_class(cls).parse(config, "trainer")
+    def __init__(
+        self, cls: type[Trainer], config: Mapping[str, Any], extras: Mapping[str, float], network: Mapping[str, Any]
+    ) -> None:
+        self._cls, self._extras = cls, extras
+        self._config: Any = plugins.config_class(cls).parse({"lr": 0.01, "tau": 0.1, **config}, "trainer")
+        section = network_section(network, is_plain=self._config.plain)
+        actions = Layout(_ACTIONS) if cls.parametric else _ACTIONS
+        self._blueprint = Blueprint(network_class(section.type), section, Layout(_FEATURES), actions)
         self.items = torch.eye(_ACTIONS) if cls.parametric else None
         self._has_warned = False
 
-    def trainer(self) -> Trainer:
-        config = plugins.config_class(self._cls).parse({"lr": 0.01, "tau": 0.1, **self._config}, "trainer")
-        actions = Layout(_ACTIONS) if self._cls.parametric else _ACTIONS
-        blueprint = Blueprint(MLP, MLPConfig(hidden=[32]), Layout(_FEATURES), actions)
-        return self._cls(config, Task(blueprint, ValueScale(low=-4, high=4), _STEPS))
+    def trainer(self, held_out: Batch | None = None, rows: float = 10_000, steps: int = _STEPS) -> Trainer:
+        """For logs of so many `rows`, which are like those `held_out`."""
+        held_out = self.batch(100) if held_out is None else held_out
+        sample = LogSample(held_out.state.features, held_out.reward, [held_out], True, rows, _FORBIDDEN, (), True)
+        return self._cls(self._config, Task(self._blueprint, sample, ValueScale(low=-4, high=4), steps))
 
     def warmed_up(self) -> Trainer:
         """A trainer whose networks differ from each other, and from state to state."""
         trainer = self.trainer()
         for seed in range(10):
             trainer.step(self.batch(seed))
-        if not self._has_warned and (warning := trainer._watch.untrained_policy()):
+        if not self._has_warned and (warning := trainer.full_objective.watch.untrained_policy()):
             self._has_warned = True
             warnings.warn(warning, stacklevel=4)
         return trainer
@@ -95,6 +108,15 @@ class _Bench:
         )
         reward, discount = torch.randn(_ROWS, generator=random), torch.full((_ROWS,), 0.9)
         return self.batch_of(states[0], actions[0], reward, discount, states[1], actions[1])
+
+    def skewed_batch(self, seed: int) -> Batch:
+        """Noisy logs that nearly always take the first action."""
+        random = torch.Generator().manual_seed(seed)
+        states = torch.randn(2, _SKEWED_ROWS, _FEATURES, generator=random)
+        actions = torch.multinomial(torch.tensor([_SKEWED_SHARES] * 2), _SKEWED_ROWS, True, generator=random)
+        reward = states[0, :, 0] * (actions[0] - 1) / 2 + torch.randn(_SKEWED_ROWS, generator=random)
+        batch = self.batch_of(states[0], actions[0], reward, torch.full_like(reward, 0.5), states[1], actions[1])
+        return replace(batch, propensity=torch.tensor(_SKEWED_SHARES)[actions[0]])
 
     def batch_of(
         self, state: Tensor, action: Tensor, reward: Tensor, discount: Tensor, next_state: Tensor, next_action: Tensor
@@ -183,15 +205,27 @@ def _forbidden_next_actions_ignored(bench: _Bench) -> None:
     trainer, batch = bench.warmed_up(), bench.batch(0)
     before = _losses(trainer, batch)
     for change in (30.0, -60.0):
-        for layer in trainer.modules.modules():
-            if isinstance(layer, ActionReadout) and layer.actions == _ACTIONS:
-                layer.weight.data[_FORBIDDEN, -1] += change
-        if bench.items is not None:
-            items = bench.items + change * (torch.arange(_ACTIONS) == _FORBIDDEN)[:, None]
-            batch = replace(
-                batch, state=replace(batch.state, items=items), next_state=replace(batch.next_state, items=items)
-            )
+        for network in trainer.modules.modules():
+            if isinstance(network, QFunction):
+                _shift_forbidden_action(network, change)
         _require(_same(before, _losses(trainer, batch)), "use self.next_action(batch), or mask by batch.next_allowed")
+
+
+def _shift_forbidden_action(network: QFunction, change: float) -> None:
+    """In every answer that `network` gives from now on."""
+
+    def for_all_actions(method: Callable[..., Tensor], state: State) -> Tensor:
+        answer = method(state)
+        is_forbidden = torch.arange(answer.shape[1]) == _FORBIDDEN
+        return answer + change * is_forbidden.view(-1, *[1] * (answer.dim() - 2))
+
+    def for_one_action(method: Callable[..., Tensor], state: State, action: Tensor, *more: Any, **named: Any) -> Tensor:
+        answer = method(state, action, *more, **named)
+        return answer + change * (action == _FORBIDDEN).view(-1, *[1] * (answer.dim() - 1))
+
+    for name in ("values", "values_for_choosing", "outputs", "at", "quantiles"):
+        shifted = for_one_action if name in ("at", "quantiles") else for_all_actions
+        setattr(network, name, partial(shifted, getattr(network, name)))  # type: ignore[arg-type]
 
 
 def _no_gradient_to_target(bench: _Bench) -> None:
@@ -244,11 +278,11 @@ def _solves_tiny_mdp(bench: _Bench) -> None:
     discount = 0.8 * ((in_second == 0) & (action == 1))
     following = states[1].expand(len(action), -1)
     batch = bench.batch_of(states[in_second], action, reward, discount, following, torch.full_like(action, 2))
-    trainer = bench.trainer()
+    trainer = bench.trainer(batch, rows=math.inf)
     for _ in range(_STEPS):
         trainer.step(batch)
     with trainer.evaluating():
-        best = best_action(trainer.policy_network.values(State(states, bench.items)), batch.allowed[:2])
+        best = best_action(trainer.policy_network.values_for_choosing(State(states, bench.items)), batch.allowed[:2])
         found = trainer.network.values(State(states, bench.items)).gather(1, best[:, None])[:, 0]
     right = best.tolist() == [1, 2] and torch.allclose(found, torch.tensor([1.6, 2.0]), atol=0.2)
     _require(
@@ -256,6 +290,17 @@ def _solves_tiny_mdp(bench: _Bench) -> None:
         f"expected actions [1, 2] worth [1.6, 2.0], but it learned {best.tolist()} worth "
         f"{[round(each, 2) for each in found.tolist()]}",
     )
+
+
+def _stable_on_skewed_logs(bench: _Bench) -> None:
+    """its values stay bounded on noisy logs that rarely explore"""
+    held_out = bench.skewed_batch(_SKEWED_STEPS)
+    trainer = bench.trainer(held_out, steps=_SKEWED_STEPS)
+    for seed in range(_SKEWED_STEPS):
+        trainer.step(bench.skewed_batch(seed))
+    with trainer.evaluating():
+        largest = trainer.network.values(held_out.state)[held_out.allowed].abs().max().item()
+    _require(largest < _LARGEST_VALUE, f"a Q-value reached {largest:.3g} in size, where no return is likely to pass 5")
 
 
 _RULES: dict[str, Callable[[_Bench], None]] = {
@@ -269,6 +314,7 @@ _RULES: dict[str, Callable[[_Bench], None]] = {
         _accumulation_equals_large_batch,
         _survives_checkpoint,
         _solves_tiny_mdp,
+        _stable_on_skewed_logs,
     )
 }
 RULES = tuple(_RULES)

@@ -17,6 +17,7 @@ import rlcore
 from rlcore.cli import main
 from rlcore.data.prepare import prepare
 from rlcore.training import workers
+from rlcore.training.randomness import seeded_by_step
 from tests.helpers import QUICK, ROOT, TRAINERS, experiment, offers, offers_config, weights, write_config
 
 
@@ -33,11 +34,10 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(kind, network):
 
 
 def test_the_runs_own_gpu_is_seeded():
-    trainer, generators = experiment(offers_config(), QUICK).trainer(), (mock.Mock(), mock.Mock())
-    trainer.task = replace(trainer.task, device=torch.device("cuda:1"))
-    with mock.patch.object(torch.cuda, "default_generators", generators):
-        trainer._objective.seed()
-    assert [each.manual_seed.called for each in generators] == [False, True]
+    generators = mock.Mock(), mock.Mock()
+    with mock.patch.object(torch.cuda, "default_generators", generators), seeded_by_step(0, 1, torch.device("cuda:1")):
+        assert [each.manual_seed.called for each in generators] == [False, True]
+    generators[1].set_state.assert_called_once_with(generators[1].get_state())
 
 
 def test_a_gpu_that_cannot_run_is_passed_over_or_named(monkeypatch, caplog):

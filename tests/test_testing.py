@@ -67,13 +67,40 @@ class Myopic(DQNTrainer):
         return batch.reward + torch.zeros_like(batch.discount)
 
 
-BROKEN = [Reduces, Broadcasts, NeverEnds, IgnoresMasks, TrainsItsTarget, DividesBySize, KeepsSecrets, Myopic]
+class BoostsRareActions(DQNTrainer):
+    """Importance weights on the bootstrap make it expand, but only where some action is rare."""
+
+    def compute_target(self, batch):
+        later = self.target_network.at(batch.next_state, self.next_action(batch))
+        return batch.reward + batch.discount * later / (3 * batch.propensity)
+
+
+BROKEN = [
+    *(Reduces, Broadcasts, NeverEnds, IgnoresMasks, TrainsItsTarget, DividesBySize, KeepsSecrets, Myopic),
+    BoostsRareActions,
+]
 
 
 @pytest.mark.parametrize(("cls", "rule"), list(zip(BROKEN, RULES, strict=True)))
 def test_each_rule_catches_its_trainer(cls, rule):
     with pytest.raises(AssertionError, match=f"{cls.__name__} breaks the rule '{rule}'"):
         check_trainer(cls)
+
+
+@pytest.mark.parametrize(
+    ("settings", "body"),
+    [({}, "Ensemble"), ({"network": {"hidden": [8]}}, "MLP"), ({"config": {"plain": True}}, "MLP")],
+)
+def test_the_network_that_is_checked_is_the_one_that_a_run_would_train(settings, body):
+    bodies = set()
+
+    class Noting(DQNTrainer):
+        def build_extras(self):
+            bodies.add(type(self.network.body).__name__)
+            return {}
+
+    check_trainer(Noting, waive=RULES[1:], **settings)
+    assert bodies == {body}
 
 
 def test_a_rule_can_be_waived_by_name():

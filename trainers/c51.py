@@ -30,6 +30,9 @@ class C51Trainer(Trainer):
     def compute_loss(self, batch: Batch, target: Tensor) -> Tensor:
         return -(target * self.network.at(batch.state, batch.action)).sum(1)
 
+    def mean_of_target(self, target: Tensor) -> Tensor:
+        return target @ self.head.atoms(target.device)
+
     def build_head(self) -> CategoricalHead:
         return self.head
 

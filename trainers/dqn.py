@@ -26,6 +26,9 @@ class DQNTrainer(Trainer):
     def compute_loss(self, batch: Batch, target: Tensor) -> Tensor:
         return td_loss(self.network.at(batch.state, batch.action), target, self.config.loss, self.config.huber_delta)
 
+    def mean_of_target(self, target: Tensor) -> Tensor:
+        return target
+
     @property
     def loss_unit(self) -> float:
         spread = self.scale.spread

@@ -31,10 +31,13 @@ class IQNTrainer(QRDQNTrainer):
         quantiles = self.network.quantiles(batch.state, batch.action, levels)
         return quantile_huber_loss(quantiles, target, self.kappa, levels)
 
+    def mean_of_target(self, target: Tensor) -> Tensor:
+        return target.mean(1)
+
     def build_head(self) -> ImplicitQuantileHead:
         return ImplicitQuantileHead(size=self.config.quantiles, cosines=self.config.cosines)
 
     def levels(self, batch: Batch) -> Tensor:
         """`[B, samples]`, one from each equal slice of 0 to 1, which is less noisy than drawing them independently."""
-        samples, device = self.config.samples, batch.reward.device
-        return (torch.arange(samples, device=device) + torch.rand(len(batch), samples, device=device)) / samples
+        samples = self.config.samples
+        return (torch.arange(samples, device=batch.reward.device) + self.rand_rows(batch, samples)) / samples

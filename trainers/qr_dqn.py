@@ -27,6 +27,9 @@ class QRDQNTrainer(Trainer):
     def compute_loss(self, batch: Batch, target: Tensor) -> Tensor:
         return quantile_huber_loss(self.network.at(batch.state, batch.action), target, self.kappa)
 
+    def mean_of_target(self, target: Tensor) -> Tensor:
+        return target.mean(1)
+
     def build_head(self) -> QuantileHead:
         return QuantileHead(size=self.config.quantiles)
 

@@ -18,7 +18,8 @@ from rlcore.evaluation.lstd import cross_fitting
 from rlcore.evaluation.probabilities import ActionProbabilities, by_item, probabilities_of
 from rlcore.evaluation.representation import HIDDEN, descend, seeded, towers_for
 from rlcore.functional import masked_cross_entropy
-from rlcore.networks.member_readouts import members_for
+from rlcore.networks.ensemble.readouts import members_for
+from rlcore.networks.ensemble.shrinkage import Penalty
 
 _PENALTY, _ITEM_PENALTY = 0.2, 0.1
 _LEAST_PROPENSITY = 1e-4
@@ -40,15 +41,15 @@ class _Classifier(nn.Module):
                 logits = self(replace(compact(state), features=features[batch]))
                 return (weight[batch] * masked_cross_entropy(logits, action[batch], allowed)).mean()
 
-            descend(self, len(rows), loss, self._penalise)
+            descend(self, len(rows), loss, self._penalties)
 
     def forward(self, state: State) -> Tensor:
         return self.readout.every(self.towers(state.features), state)[..., 0]
 
-    def _penalise(self, strength: float) -> None:
+    def _penalties(self, strength: float) -> list[Penalty]:
         strengths = torch.full((1, 1, 1), strength)
-        self.towers.add_penalty_gradients(_PENALTY * strengths)
-        self.readout.add_penalty_gradients(_PENALTY * strengths, _ITEM_PENALTY * strengths)
+        for_readout = self.readout.penalties(_PENALTY * strengths, _ITEM_PENALTY * strengths)
+        return self.towers.penalties(_PENALTY * strengths) + for_readout
 
 
 class BehaviourModel:

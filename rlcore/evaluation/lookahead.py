@@ -19,7 +19,8 @@ from rlcore.evaluation.basis import Components, knots_of, ramps_of
 from rlcore.evaluation.covariates import Covariates
 from rlcore.evaluation.probabilities import ActionProbabilities
 from rlcore.evaluation.representation import EMBEDDING, HIDDEN, descend, seeded
-from rlcore.networks.towers import Towers
+from rlcore.networks.ensemble.shrinkage import Penalty
+from rlcore.networks.ensemble.towers import Towers
 
 _DISCOUNTS = (0.0, 0.7, 0.95)
 _MOST_ACTIONS = 6  # the likeliest
@@ -99,10 +100,10 @@ class Lookahead:
             target = survival[here] * ((1 - discount) * chosen + discount * later.detach().clamp(0, 1))
             return _LOSS_SCALE * (weight[here] * (now - target).square()).mean()
 
-        def penalise(strength: float) -> None:
-            self._towers.add_penalty_gradients(torch.full((1, 1, 1), _PENALTY * strength))
+        def penalties(strength: float) -> list[Penalty]:
+            return self._towers.penalties(torch.full((1, 1, 1), _PENALTY * strength))
 
-        descend(nn.ModuleList([self._towers, self._head]), len(rows), loss, penalise)
+        descend(nn.ModuleList([self._towers, self._head]), len(rows), loss, penalties)
 
     @cached_property
     def _features(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -139,11 +139,11 @@ def _options(chooser: Chooser, transitions: Transitions, rows: Indices) -> Itera
     for piece in pieces(rows, chooser.rows_at_once(transitions.store.actions.most_offered(rows))):
         whole, allowed = transitions.states(torch.from_numpy(piece))
         state, labels = compact(whole), whole.candidates
-        costs = [-each.values(state) for each in chooser.prices.networks]
+        costs = [-each.values_for_choosing(state) for each in chooser.prices.networks]
         yield [
             chooser.choosable(state, allowed, labels),
             torch.arange(allowed.shape[1]).expand_as(allowed) if labels is None else labels,
-            chooser.scores(state, chooser.network.values(state)),
+            chooser.scores(state, chooser.network.values_for_choosing(state)),
             *costs,
         ]
 

@@ -11,12 +11,11 @@ from rlcore.batch import Layout
 from rlcore.evaluation.arrays import Floats, Indices, pieces
 from rlcore.evaluation.covariates import Covariates
 from rlcore.functional.returns import reverse_scan
-from rlcore.networks.shrinkage import add_ridge_gradient, lasso_strength
-from rlcore.networks.towers import Towers
+from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, lasso_strength
+from rlcore.networks.ensemble.towers import Towers
 from rlcore.training.config import TrainerConfig
 from rlcore.training.optimizers import Descent, configured_optimizer
 from rlcore.training.scale import weighted_moments
-from rlcore.training.workers import Workers
 
 HIDDEN, EMBEDDING = (32, 32), 8
 _SHARP = (False, True)  # a smooth tower, and one for thresholds
@@ -47,18 +46,19 @@ def steps_for(rows: int) -> int:
 
 
 def descend(
-    module: nn.Module, rows: int, loss: Callable[[int, Tensor], Tensor], penalise: Callable[[float], None]
+    module: nn.Module, rows: int, loss: Callable[[int, Tensor], Tensor], penalties: Callable[[float], list[Penalty]]
 ) -> None:
-    """Minimise `loss(step, batch)`, while `penalise(strength)` adds the gradient of the lasso."""
-    config, steps, workers = TrainerConfig(lr=0.02), steps_for(rows), Workers()
+    """Minimise `loss(step, batch)`, plus `penalties(strength)`."""
+    config, steps = TrainerConfig(lr=0.02), steps_for(rows)
     parameters = [each for each in module.parameters() if each.requires_grad]
     descent = Descent(configured_optimizer(parameters, config), parameters, config)
     for step in range(steps):
         with torch.enable_grad():
             loss(step, torch.randint(rows, (min(rows, _BATCH),))).backward()
         with torch.no_grad():
-            penalise(lasso_strength(rows, step / steps))
-        descent.step(config.learning_rate(step, steps), workers)
+            for penalty in penalties(lasso_strength(rows, step / steps)):
+                penalty.add_gradient()
+        descent.step(config.learning_rate(step, steps))
     module.requires_grad_(False)
 
 
@@ -156,12 +156,11 @@ class Representation(nn.Module):
             noise.lerp_(errors.detach().mean(0), 0.1)
             return (errors / (noise.sqrt() + _LEAST_NOISE)).sum()  # as in the square-root lasso
 
-        def penalise(strength: float) -> None:
+        def penalties(strength: float) -> list[Penalty]:
             strengths = torch.full((len(_SHARP), 1, 1), _PENALTY * strength)
-            self.towers.add_penalty_gradients(strengths)
-            add_ridge_gradient(self.weight, strengths)
+            return [*self.towers.penalties(strengths), Ridge(self.weight, strengths)]
 
-        descend(self, len(features), loss, penalise)
+        descend(self, len(features), loss, penalties)
 
     @torch.no_grad()
     def _lambda_returns(self, features: Tensor, items: Indices) -> Tensor:

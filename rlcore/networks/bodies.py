@@ -132,7 +132,11 @@ class Table(Network):
         return features.new_zeros(features.shape[0], self.layout.vocabularies[0]).scatter(1, features.long(), 1.0)
 
 
-BUILT_IN = {"ensemble": "rlcore.networks.ensemble:Ensemble", "mlp": f"{__name__}:MLP", "table": f"{__name__}:Table"}
+BUILT_IN = {
+    "ensemble": "rlcore.networks.ensemble.network:Ensemble",
+    "mlp": f"{__name__}:MLP",
+    "table": f"{__name__}:Table",
+}
 
 
 def network_class(name: str | type) -> type[Network]:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from rlcore.networks.ensemble import Ensemble, EnsembleQNetwork
-from rlcore.networks.ensemble_config import EnsembleConfig
+from rlcore.networks.ensemble.config import EnsembleConfig
+from rlcore.networks.ensemble.network import Ensemble
+from rlcore.networks.ensemble.q_network import EnsembleQNetwork
 from rlcore.networks.heads import Head, ImplicitQuantileHead, ValueScale
 from rlcore.networks.implicit import ImplicitQuantileNetwork
 from rlcore.networks.q_network import Blueprint, QNetwork

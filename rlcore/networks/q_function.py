@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from rlcore.batch import State
 from rlcore.errors import ConfigError
 from rlcore.networks.heads import Head, QuantileHead
+from rlcore.networks.regularizer import LogSample, Regularizer, TrainingContext
 
 
 class QFunction(nn.Module):
-    """Scores for the actions of encoded states. A policy takes the allowed action whose `values` is highest.
+    """Scores for the actions of encoded states. A policy takes the allowed action whose value is highest.
 
     A subclass writes `values`, or `outputs` if it gives several numbers for an action; the other methods follow from
     that one. It is saved as its constructor's arguments and its weights. So the arguments must be numbers, text,
@@ -76,6 +77,20 @@ class QFunction(nn.Module):
     def forward(self, state: State) -> Tensor:
         """The same as `values`."""
         return self.values(state)
+
+    def values_for_choosing(self, state: State) -> Tensor:
+        """`[B, A]`: what a policy and `Trainer.next_action` maximise, and `predict` reports; by default `values`.
+
+        The ensemble takes its pessimism off here, and nowhere else.
+        """
+        return self.values(state)
+
+    def init_from_data(self, sample: LogSample) -> None:
+        """Set any weights that depend on the logs, from `sample`. It is called once, before training."""
+
+    def build_regularizer(self, context: TrainingContext) -> Regularizer | None:
+        """The terms, curves and warnings that this network adds to any trainer's, for a run with this `context`."""
+        return None
 
 
 class StateValue(nn.Module):

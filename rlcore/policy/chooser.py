@@ -42,7 +42,7 @@ class Chooser(nn.Module):
 
     def forward(self, state: State, allowed: Tensor, labels: Tensor | None = None) -> Choice:
         """Where rows have candidates of their own, `labels` [B, A] gives their places in the catalogue."""
-        q_values = self.network.values(state)
+        q_values = self.network.values_for_choosing(state)
         if q_values.shape != allowed.shape:
             raise ConfigError(
                 f"{type(self.network).__name__}.values returned shape {list(q_values.shape)}, but it must return one "

@@ -58,7 +58,7 @@ class Prices(nn.Module):
             scores = scores - _for_columns(self.by_label, state, labels)
         for price, saving in zip(self.tariff.by_cost, self.networks, strict=True):
             if price:
-                scores = scores + price * saving.values(state)
+                scores = scores + price * saving.values_for_choosing(state)
         return scores
 
     def unbanned(self, allowed: Tensor, state: State, labels: Tensor | None) -> Tensor:

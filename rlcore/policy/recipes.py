@@ -12,8 +12,9 @@ from rlcore.code import plugins
 from rlcore.code.bundling import Bundle, BundlingError
 from rlcore.errors import ConfigError, option
 from rlcore.networks.bodies import MLP, MLPConfig, NetworkConfig, Table
-from rlcore.networks.ensemble import Ensemble, EnsembleQNetwork
-from rlcore.networks.ensemble_config import EnsembleConfig
+from rlcore.networks.ensemble.config import EnsembleConfig
+from rlcore.networks.ensemble.network import Ensemble
+from rlcore.networks.ensemble.q_network import EnsembleQNetwork, PessimisticEnsembleQNetwork
 from rlcore.networks.heads import CategoricalHead, Head, ImplicitQuantileHead, QuantileHead, ValueScale
 from rlcore.networks.implicit import ImplicitQuantileNetwork
 from rlcore.networks.q_function import QFunction, StateValue
@@ -23,6 +24,7 @@ from rlcore.networks.q_network import Blueprint, QNetwork
 BUILT_IN: dict[str, type] = {
     "q_network": QNetwork,
     "ensemble_q_network": EnsembleQNetwork,
+    "pessimistic_ensemble_q_network": PessimisticEnsembleQNetwork,
     "implicit_quantile_network": ImplicitQuantileNetwork,
     "blueprint": Blueprint,
     "layout": Layout,

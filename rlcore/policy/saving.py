@@ -18,18 +18,18 @@ from torch import Tensor
 
 from rlcore import atomic
 from rlcore.batch import Layout, State
-from rlcore.code import plugins
 from rlcore.data.codec import Codec
 from rlcore.errors import ConfigError, listing, option
 from rlcore.networks.heads import ValueScale
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.config import PolicyConfig
+from rlcore.policy.migrations import migrated
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.policy import Policy, model_of
 from rlcore.policy.prices import Prices, Tariff
 from rlcore.policy.recipes import ClassNamer, build, recipe_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DESCRIPTION, _WEIGHTS, _TRAINED_ON, _CODE = "policy.json", "weights.safetensors", "trained_on.npy", "code"
 
 
@@ -169,7 +169,9 @@ def _some_values(model: PolicyModel) -> Tensor:
         torch.default_generator.manual_seed(0)
         features = torch.cat([torch.randn(4, layout.numbers), torch.zeros(4, len(layout.vocabularies))], 1)
         items = torch.zeros(1, actions.width) if isinstance(actions, Layout) else None
-        return model.chooser.network.values(State(features, items if model.items is None else model.items[:64]))
+        return model.chooser.network.values_for_choosing(
+            State(features, items if model.items is None else model.items[:64])
+        )
 
 
 def point_to_runs_within(path: str | os.PathLike[str]) -> str:
@@ -209,7 +211,7 @@ def read_policy(path: str | os.PathLike[str], allow_code: bool) -> PolicyModel:
         if damage := damage_in(folder):
             raise ValueError(f"{damage}. Copy it again, or mend its run with {option('resume')}.")
         is_first_format = saved["format_version"] == 1
-        description = _Description.model_validate(_from_format_1(saved) if is_first_format else saved)
+        description = _Description.model_validate(migrated(saved))
         tensors = safetensors.torch.load((folder / _WEIGHTS).read_bytes())
         with torch.random.fork_rng(devices=[]), _float32():  # whatever the caller's settings, which stay as they are
             code = folder if is_first_format else folder / _CODE
@@ -234,30 +236,3 @@ def _float32() -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
-
-
-def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """It knew only QNetwork, and named its body and head. The file of a custom one lay beside policy.json."""
-    codec = Codec.model_validate(saved["codec"])
-
-    def class_of(part: dict[str, Any]) -> dict[str, Any]:
-        copy = None if plugins.was_given(part["type"]) else part.get("copy_of_file")
-        return {"class": part["type"], "code": copy and f"{Path(copy).name}:{part['type'].rpartition(':')[2]}"}
-
-    body = class_of(saved["network"])
-    config = {"config_of": body, "settings": saved["network"]["settings"]}
-    shapes = recipe_of([codec.encoder.layout, codec.action_shape], ClassNamer())
-    blueprint = {"class": "blueprint", "arguments": [body, config, *shapes], "named": {}}
-
-    def q_network(head: dict[str, Any], scale: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "class": "q_network",
-            "arguments": [blueprint, head, {"class": "scale", "settings": scale}],
-            "named": {},
-        }
-
-    return saved | {
-        "network": q_network(class_of(saved["head"]) | {"settings": saved["head"]["settings"]}, saved["scale"]),
-        "imitator": q_network({"class": "values", "settings": {}}, {}) if saved["bcq_threshold"] else None,
-        "choice": {"temperature": saved["temperature"]},
-    }

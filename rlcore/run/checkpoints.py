@@ -16,7 +16,7 @@ from rlcore.atomic import replacing
 from rlcore.errors import ConfigError, FolderError, option
 
 logger = logging.getLogger(__name__)
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

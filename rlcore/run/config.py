@@ -13,7 +13,7 @@ from rlcore.data.reading.files import is_uri, without_credentials
 from rlcore.errors import ConfigError
 from rlcore.evaluation.config import EvaluationConfig
 from rlcore.networks.bodies import NetworkConfig, network_class
-from rlcore.networks.ensemble_config import EnsembleConfig
+from rlcore.networks.ensemble.config import EnsembleConfig
 from rlcore.policy.config import PolicyConfig
 from rlcore.run.yaml_files import parse_yaml, read_yaml
 from rlcore.settings import Duration, Names, Settings
@@ -73,7 +73,7 @@ class RunConfig(Settings):
     )
     select: Literal["best", "last"] = Field("best", description="The weights to ship: `best` or `last`.")
     patience: int | None = Field(None, ge=1, description="Stop after this many looks without a better estimate.")
-    evaluate: bool = Field(True, description="`false` skips estimates, selection, the verdict and the report.")
+    evaluate: bool = Field(True, description="`false` skips estimates of value, the verdict and the report.")
     init_from: PathText | None = Field(None, description="An earlier run whose weights to start from.")
     observers: Names = Field([], description="Listeners, as `./file.py:name`.")
 
@@ -108,10 +108,7 @@ class Config(Objective):
     @field_validator("network", mode="before")
     @classmethod
     def _network_section(cls, value: Any, info: ValidationInfo) -> Any:
-        """Widths or a dueling head without a type describe one MLP, which is also what the textbook has."""
-        is_plain = "trainer" in info.data and info.data["trainer"].plain
-        describes_mlp = isinstance(value, Mapping) and value.keys() & _MLP_KEYS and value.keys() <= {"type", *_MLP_KEYS}
-        return _typed_section("network", value, "mlp" if is_plain or describes_mlp else "ensemble", network_class)
+        return network_section(value, is_plain="trainer" in info.data and info.data["trainer"].plain)
 
     @classmethod
     def load(cls, source: "Config | Mapping[str, Any] | str | os.PathLike[str]", overrides: Overrides = ()) -> Self:
@@ -192,6 +189,12 @@ def parse_override(text: str) -> tuple[str, Any]:
             f"{without_credentials(text)!r} is not an override. Write key.path=value, as in run.steps=500."
         )
     return key, value if key in _PATH_KEYS and value[:1] != "[" and value != "null" else parse_yaml(value, key)
+
+
+def network_section(value: Any, is_plain: bool) -> Any:
+    """Widths or a dueling head without a type describe one MLP, which is also what the textbook has."""
+    describes_mlp = isinstance(value, Mapping) and value.keys() & _MLP_KEYS and value.keys() <= {"type", *_MLP_KEYS}
+    return _typed_section("network", value, "mlp" if is_plain or describes_mlp else "ensemble", network_class)
 
 
 def _typed_section(section: str, value: Any, default: str, find: Callable[[Any], type]) -> Any:

@@ -108,7 +108,7 @@ class Experiment:
 
     def policy(self, trainer: Trainer) -> Policy:
         """The policy that `trainer` has learned so far, as a copy on the CPU, under the `policy` section's limits."""
-        if warning := trainer._watch.untrained_policy():
+        if warning := trainer.full_objective.watch.untrained_policy():
             logger.warning("%s", warning)
         return Policy(for_rollout(self._setup, self._setup.model(trainer)))
 

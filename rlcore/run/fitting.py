@@ -15,7 +15,8 @@ from rlcore.evaluation.result import Estimate
 from rlcore.policy.model import PolicyModel
 from rlcore.progress import progress
 from rlcore.run.checkpoints import Checkpoint
-from rlcore.run.health import ailments
+from rlcore.run.fallback import Fallback, Spike, find_spike
+from rlcore.run.health import RUNAWAY_SHARE, impossible_share, limits_of_the_logs, training_faults
 from rlcore.run.monitor import Look, Monitor
 from rlcore.run.selection import Selector
 from rlcore.run.setup import Setup
@@ -76,6 +77,8 @@ def fit(
             metrics = _collect(steps, trainer) | _rates_used(rates)
             step, seconds = trainer.steps_done, time.perf_counter() - began
 
+            if validation:
+                validation.losses = np.append(validation.losses, metrics["train/loss"])
             look = validation.look() if validation and (step % validate_every == 0 or step == run.steps) else None
             if recorder and validation:
                 recorder.record(step, metrics, seconds, look, validation.checkpoint)
@@ -102,6 +105,9 @@ class _Validation:
         self._chooser = setup.chooser(trainer)
         self._monitor = Monitor(transitions, trainer, self._chooser)
         self._selector = Selector(transitions, config.data.memory_limit) if config.run.evaluate else None
+        self._fallback = Fallback(self._monitor, resumed.part("fallback.") if resumed else {})
+        saved_losses = resumed.tensors.get("losses") if resumed else None  # format 2 has none
+        self.losses = np.empty(0, np.float32) if saved_losses is None else saved_losses.numpy()
         if resumed and self._selector and resumed.facts["selector"]:
             self._selector.load_state(resumed.part("best."), resumed.facts["selector"])
 
@@ -113,24 +119,47 @@ class _Validation:
         step, look = self._trainer.steps_done, self._monitor.look()
         if not np.isfinite(look.scalars["q_values/best_action"]):
             raise _diverged("Q-values", step)
+        if self._run.select == "best" and not self._is_diverging():
+            self._fallback.consider()
         if not self._selector:
             return look
         with self._trainer.evaluating():
             return look | self._selector.look(self._chooser, step)
 
+    def _spike(self) -> Spike | None:
+        return find_spike(self.losses, self._trainer.steps_done, self._trainer.loss_unit)
+
+    def _is_diverging(self) -> bool:
+        """Then the targets are no measure of any weights. Only a trainer that opted in is known to learn returns."""
+        spike, learns_returns = self._spike(), self._trainer.full_objective.has_opted_in
+        return bool(spike and not spike.has_ended) or (
+            learns_returns and impossible_share(self._monitor) > RUNAWAY_SHARE
+        )
+
     def checkpoint(self) -> Checkpoint:
         best_weights, facts = self._selector.state() if self._selector else ({}, None)
         tensors = {f"trainer.{name}": each for name, each in self._trainer.state_dict().items()}
         tensors |= {f"best.{name}": each for name, each in best_weights.items()}
+        tensors |= {f"fallback.{name}": each for name, each in self._fallback.state().items()}
+        tensors["losses"] = torch.from_numpy(self.losses)
         return Checkpoint(self._trainer.steps_done, tensors, {"selector": facts})
 
     def conclude(self) -> Fit:
         run, selector, step = self._run, self._selector, self._trainer.steps_done
         if step < run.steps:
             logger.info("Stopped early at step %s: no better estimate in %s looks.", f"{step:,}", run.patience)
-        policy = self._setup.model(self._trainer)
+        policy, spike = self._setup.model(self._trainer), self._spike()
+        warnings = [spike.warning()] if spike else []
+        warnings += training_faults(self._monitor, selector.last if selector else None)
+        if self._fallback.step and (self._is_diverging() or self._fallback.is_plainly_better()):
+            step = self._fall_back(policy)
+            warnings.append(
+                f"The last weights are plainly worse than those of step {step:,}, so they are not shipped. "
+                "Training had diverged, or was overfitting."
+            )
+        elif not spike:
+            warnings += limits_of_the_logs(self._monitor)
         score = selector.last if selector else None
-        warnings = ailments(self._monitor, score)
         if selector and run.select == "best" and selector.restore_best(policy.chooser):
             step, score = selector.best_step, selector.best
             logger.info(
@@ -138,6 +167,13 @@ class _Validation:
                 f"{step:,}",
             )
         return Fit(policy, step, score.estimate if score else None, warnings)
+
+    def _fall_back(self, policy: PolicyModel) -> int:
+        """Put the earlier weights into `policy`, and return their step."""
+        self._fallback.restore(policy.chooser.network)
+        if self._selector:
+            self._selector.look(policy.chooser, self._fallback.step)
+        return self._fallback.step
 
 
 def _collect(steps: list[dict[str, Tensor]], trainer: Trainer) -> Metrics:

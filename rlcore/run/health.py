@@ -6,31 +6,53 @@ import numpy as np
 import torch
 
 from rlcore.evaluation.scores import reweighted
-from rlcore.functional import best_action
-from rlcore.networks.ensemble import EnsembleQNetwork
 from rlcore.networks.heads import CategoricalHead
-from rlcore.run.monitor import Monitor, Watched
+from rlcore.run.monitor import Monitor
 from rlcore.run.selection import Score
 from rlcore.training.scale import return_bounds
 
+_COARSEST_SPACING = 0.01  # between neighbouring float32 numbers, as a share of the returns' standard deviation
+_LEAST_OFFSET = 1e4  # below it, returns that are all alike were so in the logs too
 _OVERFITTING_GAP = 0.05  # between held-out and training losses, in loss units; a smaller one does a policy little harm
-_RUNAWAY_SHARE = 0.05  # of the states; a few values past the bounds are only the network's rounding of an edge
-_ONE_ACTION_SHARE = 0.9  # of the states that allow it
-_CAUTIOUS_SHARE = 0.1  # of the choices
-_LEAST_EVIDENCE = 1.0  # standard errors
+RUNAWAY_SHARE = 0.05  # of the states; a few values past the bounds are only the network's rounding of an edge
 
 
-def ailments(monitor: Monitor, score: Score | None) -> list[str]:
-    """`score` is that of the trainer's weights on the validation split."""
+def training_faults(monitor: Monitor, score: Score | None) -> list[str]:
+    """Of the trainer's last weights, whose `score` is that on the validation split."""
     with monitor.trainer.evaluating():
         return [
-            *filter(None, [monitor.trainer._watch.untrained_policy()]),
-            *_overfitting(monitor),
+            *filter(None, [monitor.trainer.full_objective.watch.untrained_policy()]),
             *_runaway_values(monitor, score),
             *_piled_mass(monitor),
-            *_simple_rule(monitor),
-            *_follows_the_logs(monitor),
+            *_coarse_rewards(monitor),
         ]
+
+
+def limits_of_the_logs(monitor: Monitor) -> list[str]:
+    """They hold only if training went well, and its last weights ship."""
+    with monitor.trainer.evaluating():
+        return [*_overfitting(monitor), *_from_regularizers(monitor)]
+
+
+def impossible_share(monitor: Monitor) -> float:
+    """Of the states, those whose values lie beyond any return that the logged rewards could add up to."""
+    if not monitor.training.source.discount.any():
+        return 0.0
+    least, most = _possible_returns(monitor)
+    slack, values = 0.25 * monitor.trainer.scale.spread, _best_values(monitor)
+    return monitor.watched.mean((values > most + slack) | (values < least - slack))
+
+
+def _possible_returns(monitor: Monitor) -> tuple[float, float]:
+    logged = monitor.training.source
+    return return_bounds(logged.reward.numpy(), logged.discount.numpy(), 10 * logged.longest)
+
+
+def _best_values(monitor: Monitor) -> np.ndarray:
+    batch = monitor.watched.batch
+    with monitor.trainer.evaluating():
+        values = monitor.trainer.network.values_for_choosing(batch.state)
+    return values.masked_fill(~batch.allowed, -torch.inf).amax(1).cpu().numpy()
 
 
 def _overfitting(monitor: Monitor) -> Iterator[str]:
@@ -38,31 +60,23 @@ def _overfitting(monitor: Monitor) -> Iterator[str]:
     if not monitor.held_out:
         return
 
-    def losses(watched: Watched) -> np.ndarray:
-        return reweighted(trainer._objective.target_and_losses(watched.batch)[1].cpu().double().numpy(), watched.weight)
-
-    seen, unseen = losses(monitor.training), losses(monitor.held_out)
+    seen, unseen = (reweighted(monitor.row_losses(each), each.weight) for each in (monitor.training, monitor.held_out))
     error = np.sqrt(seen.var() / len(seen) + unseen.var() / len(unseen))
     if unseen.mean() - seen.mean() > _OVERFITTING_GAP * trainer.loss_unit + 3 * error:
-        advice = "Train for fewer run.steps, or leave the network to its default, which guards against it."
-        if isinstance(trainer.network, EnsembleQNetwork):
-            advice = "Look for a feature that gives away the outcome or the episode, or log more episodes."
         yield (
             f"The network is overfitting: its loss is {seen.mean():.3g} on training rows and {unseen.mean():.3g} on "
-            f"held-out ones, so its choices partly follow noise. {advice}"
+            f"held-out ones, so its choices partly follow noise. Look for a feature that gives away the outcome or the "
+            "episode, or log more episodes. For a network other than the default, also try fewer run.steps."
         )
 
 
 def _runaway_values(monitor: Monitor, score: Score | None) -> Iterator[str]:
-    trainer, batch, logged = monitor.trainer, monitor.watched.batch, monitor.training.source
+    trainer, logged = monitor.trainer, monitor.training.source
     if not logged.discount.any():
         return
-    values = trainer.network.values(batch.state).masked_fill(~batch.allowed, -torch.inf).amax(1).cpu().numpy()
-    least, most = return_bounds(logged.reward.numpy(), logged.discount.numpy(), 10 * logged.longest)
-    slack = 0.25 * trainer.scale.spread
     advice = "Bootstrapping is feeding on its own errors: lower gamma, trainer.tau or trainer.lr, or raise cql_weight."
-    impossible = monitor.watched.mean((values > most + slack) | (values < least - slack))
-    if impossible > _RUNAWAY_SHARE:
+    if (impossible := impossible_share(monitor)) > RUNAWAY_SHARE:
+        least, most = _possible_returns(monitor)
         yield (
             f"The Q-values have run away: in {impossible:.0%} of the states they lie beyond any return that the "
             f"logged rewards could add up to ({least:.3g} to {most:.3g}). {advice}"
@@ -71,7 +85,7 @@ def _runaway_values(monitor: Monitor, score: Score | None) -> Iterator[str]:
     # Noisy rewards make those bounds loose, so values are also held against what the policy is estimated to earn.
     first, is_comparable = monitor.watched.first, not (trainer.config.reward_boost or logged.truncated)
     if score and score.trusted and score.estimate and is_comparable and first.any():
-        at_starts = reweighted(values[first], monitor.watched.weight[first])
+        at_starts = reweighted(_best_values(monitor)[first], monitor.watched.weight[first])
         promised, error = at_starts.mean(), at_starts.std() / np.sqrt(first.sum())
         if promised > score.estimate.high + 3 * error + trainer.scale.spread:
             yield (
@@ -98,33 +112,26 @@ def _piled_mass(monitor: Monitor) -> Iterator[str]:
             )
 
 
-def _simple_rule(monitor: Monitor) -> Iterator[str]:
-    network, batch, labels = monitor.chooser.network, monitor.watched.batch, monitor.store.codec.labels
-    if not isinstance(network, EnsembleQNetwork) or len(labels) < 2 or not monitor.store.codec.encoder.columns:
-        return
-    best = monitor.chooser(batch.state, batch.allowed).best
-    chosen = monitor.totals_by_label(torch.zeros_like(batch.allowed).scatter(1, best[:, None], True))
-    favourite = int(chosen.argmax())
-    share = chosen[favourite] / monitor.totals_by_label(batch.allowed)[favourite]
-    takes = f"takes {labels[favourite]!r} in {share:.0%} of the states that allow it"
-    if share >= _ONE_ACTION_SHARE and chosen[favourite] > len(batch) / 2:
-        yield f"The logs give little support for personalising, so the policy falls back on one action: it {takes}."
-    elif monitor.held_out and network is monitor.trainer.network and network.evidence < _LEAST_EVIDENCE:
+def _coarse_rewards(monitor: Monitor) -> Iterator[str]:
+    logged = monitor.training.source
+    center, deviation = logged.returns.mean().item(), logged.returns.std(correction=0).item()
+    spacing = float(np.spacing(np.float32(abs(center))))
+    if spacing > _COARSEST_SPACING * deviation and abs(center) >= _LEAST_OFFSET:
         yield (
-            "The validation split shows no clear gain from personalising, so the policy leans toward the best single "
-            f"action and may be no better than it. It {takes}."
+            f"The returns have an offset of {center:.6g} and a spread of only {deviation:.3g}. Rewards and Q-values "
+            f"are float32, whose numbers there lie {spacing:.3g} apart, so smaller differences between actions are "
+            "lost. Subtract the offset from the reward column."
         )
 
 
-def _follows_the_logs(monitor: Monitor) -> Iterator[str]:
-    network, batch = monitor.chooser.network, monitor.watched.batch
-    if not isinstance(network, EnsembleQNetwork):
-        return
-    hopeful = best_action(network.hopeful_values(batch.state), batch.allowed)
-    cautious = best_action(network.values(batch.state), batch.allowed)
-    changed = monitor.watched.mean((hopeful != cautious).cpu().numpy())
-    if changed > _CAUTIOUS_SHARE:
-        yield (
-            f"The logs explore too little to support {changed:.0%} of the choices that looked best, so there the "
-            "policy falls back toward what the logging policy mostly did. More exploration would let it do more."
-        )
+def _from_regularizers(monitor: Monitor) -> Iterator[str]:
+    batch, codec = monitor.watched.batch, monitor.store.codec
+    chosen: dict[str, float] = {}
+    allowed: dict[str, float] = {}
+    if codec.labels and codec.encoder.columns:
+        best = monitor.chooser(batch.state, batch.allowed).best
+        is_chosen = torch.zeros_like(batch.allowed).scatter(1, best[:, None], True)
+        chosen = dict(zip(codec.labels, monitor.totals_by_label(is_chosen) / len(batch), strict=True))
+        allowed = dict(zip(codec.labels, monitor.totals_by_label(batch.allowed) / len(batch), strict=True))
+    for regularizer in monitor.trainer.full_objective.regularizers:
+        yield from regularizer.warnings(chosen, allowed)

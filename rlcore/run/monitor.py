@@ -10,7 +10,9 @@ from torch import Tensor
 from rlcore.batch import Batch
 from rlcore.data import flags
 from rlcore.data.transitions import Transitions
+from rlcore.networks.heads import Head
 from rlcore.policy.chooser import Chooser
+from rlcore.training.objective import overrides_after
 from rlcore.training.scale import LoggedReturns
 from rlcore.training.trainer import Trainer
 
@@ -68,30 +70,52 @@ class Monitor:
         with trainer.evaluating():
             *_, probabilities, best = self.chooser(batch.state, batch.allowed)
             q_values = trainer.network.values(batch.state)
-            next_value = _at(trainer.target_network.values(batch.next_state), trainer.next_action(batch))
             returns = trainer.network.head.distribution(trainer.network.at(batch.state, batch.action))
-        target = batch.reward.cpu().numpy() + batch.discount.cpu().numpy() * next_value
 
         series = {
             "q_values/logged_action": _at(q_values, batch.action),
             "q_values/best_action": _at(q_values, best),
             "q_values/logged_return": self.watched.returns,
-            "q_values/target": target,
-            "q_values/td_error": target - _at(q_values, batch.action),
             "logged/reward": self.store.outcomes[rows, 0],
             "policy/propensity": _at(probabilities, batch.action),
         }
+        if (target := self._target()) is not None:
+            series |= {"q_values/target": target, "q_values/td_error": target - _at(q_values, batch.action)}
         if self.store.propensity is not None:
             series["logged/propensity"] = self.store.propensity[rows]
         scalars = {f"validation/{name}": value.item() for name, value in losses.items()}
         scalars |= {tag: self.watched.mean(values) for tag, values in series.items()}
-        scalars |= self._action_shares(probabilities) | trainer._objective.readings()
+        scalars |= self._action_shares(probabilities)
+        for regularizer in trainer.full_objective.regularizers:
+            scalars |= regularizer.curves()
         weight = self.watched.weight
         histograms = {f"{tag}_histogram": (values, weight) for tag, values in series.items()}
         if returns:
             support, chances = (part.cpu().numpy() for part in returns)
             histograms["q_values/return_distribution"] = support.ravel(), (weight[:, None] * chances).ravel()
         return Look(scalars, histograms)
+
+    def row_losses(self, watched: Watched) -> np.ndarray:
+        """[rows], from the trainer's hooks."""
+        objective = self.trainer.full_objective
+        with self.trainer.evaluating(), objective.seeded():
+            return objective.target_and_losses(watched.batch)[1].cpu().double().numpy()
+
+    def _target(self) -> np.ndarray | None:
+        """[rows]: the mean of what `compute_target` gives. None where nothing says that it is a return."""
+        trainer, batch = self.trainer, self.watched.batch
+        with trainer.evaluating(), trainer.full_objective.seeded():
+            target = trainer.compute_target(batch)
+            outputs = trainer.network.at(batch.state, batch.action)
+        mean = (
+            None
+            if overrides_after(type(trainer), "mean_of_target", "compute_target")
+            else trainer.mean_of_target(target)
+        )
+        are_returns = type(trainer.network.head).output is Head.output
+        if mean is None and are_returns and isinstance(target, Tensor) and target.dim() == outputs.dim():
+            mean = target.reshape(len(batch), -1).mean(1) if len(target) == len(batch) else None
+        return None if mean is None else mean.cpu().numpy()
 
     def totals_by_label(self, by_action: Tensor) -> np.ndarray:
         """Weighted sums of [B, A] over the watched rows, for each of the actions' labels."""

@@ -22,7 +22,6 @@ from rlcore.evaluation.overlap import joined, sketch
 from rlcore.evaluation.power import detectable_lift
 from rlcore.inspection.summary import summarise
 from rlcore.networks.bodies import Table, network_class
-from rlcore.networks.ensemble import Ensemble
 from rlcore.networks.q_network import Blueprint, QNetwork
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.model import PolicyModel
@@ -32,7 +31,7 @@ from rlcore.run.inheriting import starting_from
 from rlcore.run.suiting import suited
 from rlcore.training.out_of_distribution import OutOfDistributionStates
 from rlcore.training.scale import LoggedReturns, value_scale
-from rlcore.training.task import Sample, Task
+from rlcore.training.task import Task, sample_logs
 from rlcore.training.trainer import Trainer
 from rlcore.training.workers import Workers, choose_device
 
@@ -104,7 +103,7 @@ class Setup:
             low_precision=config.run.precision == "bf16",
             compile=config.run.compile,
             workers=workers,
-            sample=Sample.of(self.transitions, returns) if body is Ensemble else Sample(),
+            sample=sample_logs(self.transitions, returns),
             holds_test_rows=self._holds_test_rows,
         )
         trainer = self._trainer_class(config.trainer, task)
@@ -137,7 +136,8 @@ class Setup:
                 network.low_precision = False
         catalogue = self.store.actions.catalogue
         items = None if catalogue is None else torch.tensor(catalogue)
-        trained_on = joined(self._trained_on, sketch(self.store, ["test"] if trainer._watch.saw_test_rows else []))
+        saw_test_rows = trainer.full_objective.watch.saw_test_rows
+        trained_on = joined(self._trained_on, sketch(self.store, ["test"] if saw_test_rows else []))
         return PolicyModel(self.store.codec, items, chooser, trainer.scale, trained_on)
 
     def _holds_test_rows(self, index: Tensor) -> bool:
@@ -189,8 +189,4 @@ def _copy_weights(earlier: Chooser, trainer: Trainer) -> None:
         raise ConfigError(
             "run.init_from: that run has another network or head. Use its trainer type and network settings."
         )
-    ours.load_state_dict(theirs.state_dict())
-    for target in trainer._targets:
-        target.follow(1.0)
-    if earlier.imitator and trainer.imitator:
-        trainer.imitator.load_state_dict(earlier.imitator.state_dict())
+    trainer.start_from(theirs, earlier.imitator)

@@ -7,8 +7,9 @@ from rlcore.data import flags
 from rlcore.data.coverage import is_small_world
 from rlcore.data.determinism import is_deterministic
 from rlcore.data.store import Store
-from rlcore.networks.ensemble_config import EnsembleConfig
-from rlcore.run.config import ENSEMBLE_LEARNING, Config, RunConfig
+from rlcore.networks.ensemble.config import EnsembleConfig
+from rlcore.run.config import ENSEMBLE_LEARNING, Config, RunConfig, trainer_class
+from rlcore.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,14 @@ def suited(config: Config, store: Store) -> Config:
         logger.info("%s, so one wide network is trained rather than an ensemble.", reason)
         return Config.load(config, {"network.type": "mlp"})
     # Where states never repeat, every action but the logged one counts as untried, and pessimism does CQL's job.
-    trainer = config.trainer if is_small else config.trainer.with_defaults(cql_weight=0.0)
+    is_guarded = config.network.pessimism > 0 and _ships_the_configured_network(config) and not is_small
+    trainer = config.trainer.with_defaults(cql_weight=0.0) if is_guarded else config.trainer
     return config.replacing(trainer=trainer, run=_with_length(config, len(store.train), is_sequential))
+
+
+def _ships_the_configured_network(config: Config) -> bool:
+    cls = trainer_class(config.trainer.type)
+    return cls.build_network is Trainer.build_network and cls.build_policy is Trainer.build_policy
 
 
 def _needs_no_ensemble(store: Store, is_small: bool) -> str | None:

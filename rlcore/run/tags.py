@@ -12,8 +12,8 @@ _DESCRIPTIONS = {
     "actions_chosen/": "This action's share of the policy's choices, in the logged states.",
     "q_values/logged_return": "The boosted return that followed each decision in the logs.",
     "q_values/logged_action": "Q of the logged action. It is sick if it climbs past any possible return.",
-    "q_values/best_action": "Q of the policy's choice. Far above the logged action's, it rests on untried actions.",
-    "q_values/target": "The reward, plus the discounted value of the next state by the target network.",
+    "q_values/best_action": "Q of the policy's choice, without pessimism. Far above the logged action's, it rests on untried actions.",
+    "q_values/target": "The mean of what the trainer's compute_target gives.",
     "q_values/td_error": "The target less Q of the logged action. It should come to lie around 0.",
     "q_values/return_distribution": "The returns that the network predicts for the logged actions.",
     "logged/reward": "The logged rewards, without boosts.",
@@ -38,6 +38,14 @@ _LOSSES = {
     "cql_penalty": "How far the best action's value lies above the logged one's, on {} rows.",
     "imitator_loss": "BCQ's cross-entropy of the logged actions, on {} rows.",
 }
+_ENSEMBLE_TERMS = {
+    "weighted_loss": "The trainer's loss as it is minimised: in loss units, with noisy {} rows counting for less.",
+    "member_variance": "The penalty on how far the ensemble's members lie from their mix, on {} rows.",
+    "weight_penalty": "The group lasso and ridge penalties on the ensemble's weights.",
+    "mean_error": "The squared error of the return distribution's mean, on {} rows.",
+    "noise_loss": "The negative log-likelihood of the ensemble's model of the noise, on {} rows.",
+    "behaviour_loss": "The negative log-likelihood of the ensemble's model of the logging policy, on {} rows.",
+}
 _ROWS = {"train": "training", "validation": "held-out"}
 
 
@@ -47,7 +55,8 @@ def description_of(tag: str) -> str:
     for known in (tag, tag.removesuffix("_histogram"), tag.rstrip("0123456789"), f"{group}/"):
         if known in _DESCRIPTIONS:
             return _DESCRIPTIONS[known]
-    return _LOSSES.get(name, "What the trainer's own code logs under this name, on {} rows.").format(_ROWS[group])
+    term = _LOSSES.get(name) or _ENSEMBLE_TERMS.get(name.rpartition("/")[2])
+    return (term or "What the trainer's own code logs under this name, on {} rows.").format(_ROWS.get(group, "some"))
 
 
 # Charts of several lines, by category and title; each line is a regular expression for tags.

@@ -1,96 +1,129 @@
-"""What a trainer minimises: its hooks' loss, and the regularizers that its config and networks call for."""
+"""What a trainer minimises: its hooks' loss, and the terms of its regularizers."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from itertools import takewhile
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlcore.batch import Batch
 from rlcore.errors import ConfigError
-from rlcore.networks.ensemble import EnsembleQNetwork
+from rlcore.networks.q_function import QFunction
 from rlcore.networks.q_network import QNetwork
+from rlcore.networks.regularizer import Regularizer, TrainingContext
 from rlcore.networks.reuse import reusing
-from rlcore.training.conservatism import ConservativePenalty, Imitation
-from rlcore.training.ensembling import Ensembling
-from rlcore.training.out_of_distribution import OutOfDistributionPenalty
-from rlcore.training.regularizer import Regularizer
+from rlcore.training.randomness import seeded_by_step
+from rlcore.training.task import Task
 from rlcore.training.watching import Watch
 
-if TYPE_CHECKING:
-    from rlcore.training.trainer import Trainer
+
+class Hooks(Protocol):
+    """The part of a trainer that defines its loss."""
+
+    modules: nn.ModuleDict
+    steps_done: int
+
+    @property
+    def loss_unit(self) -> float: ...
+    def compute_target(self, batch: Batch) -> Tensor: ...
+    def compute_loss(self, batch: Batch, target: Tensor) -> Tensor: ...
+    def mean_of_target(self, target: Tensor) -> Tensor | None: ...
+    def log(self, name: str, value: Tensor | float) -> None: ...
+    def evaluating(self) -> AbstractContextManager[None]: ...
+
+
+def overrides_after(cls: type, method: str, *hooks: str) -> bool:
+    """Whether a subclass of the class that gives `cls` its `method` overrides any of `hooks`."""
+    later = takewhile(lambda each: method not in vars(each), cls.__mro__)
+    return any(hook in vars(each) for each in later for hook in hooks)
 
 
 class Objective:
-    def __init__(self, trainer: "Trainer", watch: Watch) -> None:
-        self._trainer, self._watch = trainer, watch
-        task = trainer.task
-        self._networks = [each for each in trainer.modules.modules() if isinstance(each, QNetwork)]
+    def __init__(
+        self, hooks: Hooks, task: Task, regularizers: list[Regularizer], watch: Watch, has_opted_in: bool
+    ) -> None:
+        """`regularizers` are those of the trainer's options. Each trained network may add one.
+
+        With `has_opted_in`, the hooks' `mean_of_target` holds for their loss.
+        """
+        self._hooks, self._task, self.watch = hooks, task, watch
+        self._networks = [each for each in hooks.modules.modules() if isinstance(each, QNetwork)]
         for network in self._networks:
             network.low_precision = task.low_precision
         self._loss: Callable[[Batch], Tensor] = torch.compile(self.loss) if task.compile else self.loss
+        self.regularizers = [*regularizers, *self._networks_regularizers()]
+        self.has_opted_in = has_opted_in
 
-        self.regularizers: list[Regularizer] = [OutOfDistributionPenalty(trainer)]
-        if trainer.config.cql_weight_for(task.untried_share):
-            self.regularizers.append(ConservativePenalty(trainer))
-        if trainer.imitator:
-            self.regularizers.append(Imitation(trainer))
-        for name, module in trainer.modules.named_modules():
-            if isinstance(module, EnsembleQNetwork) and any(each.requires_grad for each in module.parameters()):
-                self.regularizers.append(Ensembling(trainer, self, name, module))
+    def _networks_regularizers(self) -> Iterator[Regularizer]:
+        task = self._task
+        for name, module in self._hooks.modules.named_modules():
+            if isinstance(module, QFunction) and any(each.requires_grad for each in module.parameters()):
+                log = partial(self._log_for_network, name)
+                context = TrainingContext(name, task.sample, task.steps, log, self.held_out, task.workers.broadcast)
+                if regularizer := module.build_regularizer(context):
+                    yield regularizer
 
-    def backward(self, batch: Batch, share: float) -> None:
-        """Add the gradient of one micro-batch, which holds this `share` of the step's rows."""
-        self.seed()
-        with self.reusing_outputs():
-            loss = self._loss(batch)
-        if loss.requires_grad:
-            (loss if share == 1 else loss * share).backward()
+    def _log_for_network(self, network: str, name: str, value: Tensor) -> None:
+        self._hooks.log(f"{network}/{name}", value)
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        """The `loss` of one micro-batch, ready for its backward pass."""
+        with ExitStack() as blocks:
+            blocks.enter_context(reusing(() if self._task.compile else self._networks))
+            for regularizer in self.regularizers:
+                blocks.enter_context(regularizer.around_loss())
+            return self._loss(batch)
 
     def loss(self, batch: Batch) -> Tensor:
         """In loss units."""
+        hooks = self._hooks
+        target, losses = self.target_and_losses(batch)
+        self.watch.note_losses(batch, losses)
+        hooks.log("loss", batch.weight * losses)
+        target_mean = hooks.mean_of_target(target) if self.has_opted_in else None
         weights = batch.weight
         for regularizer in self.regularizers:
-            factor = regularizer.row_weights(batch)
+            factor = regularizer.row_weights(batch, target_mean)
             weights = weights if factor is None else weights * factor
-        target, losses = self.target_and_losses(batch)
-        self._watch.note_losses(batch, losses)
-        self._trainer.log("loss", batch.weight * losses)
-        total = (weights * losses).mean() / self._trainer.loss_unit
+        total = (weights * losses).mean() / hooks.loss_unit
+        if weights is not batch.weight:
+            hooks.log("weighted_loss", total)
         for regularizer in self.regularizers:
-            term = regularizer.row_term(batch, target, losses, weights)
+            term = regularizer.penalty(batch, weights, target_mean)
             total = total if term is None else total + term
         return total
 
     def target_and_losses(self, batch: Batch) -> tuple[Any, Tensor]:
-        trainer = self._trainer
+        hooks = self._hooks
         with torch.no_grad():
-            target = trainer.compute_target(batch)
-        losses = trainer.compute_loss(batch, target)
+            target = hooks.compute_target(batch)
+        losses = hooks.compute_loss(batch, target)
         if not isinstance(losses, Tensor) or losses.shape != batch.reward.shape:
             found = f"shape {list(losses.shape)}" if isinstance(losses, Tensor) else f"a {type(losses).__name__}"
             raise ConfigError(
-                f"{type(trainer).__name__}.compute_loss returned {found}, but it must return one loss for each "
+                f"{type(hooks).__name__}.compute_loss returned {found}, but it must return one loss for each "
                 f"row: shape {list(batch.reward.shape)}."
             )
         if batch.weight.shape != losses.shape:
             raise ConfigError(f"batch.weight has shape {list(batch.weight.shape)}, not {list(losses.shape)}.")
         return target, losses
 
-    def reusing_outputs(self) -> AbstractContextManager[None]:
-        return reusing(() if self._trainer.task.compile else self._networks)
+    @contextmanager
+    def held_out(self) -> Iterator[Callable[[Batch], Tensor]]:
+        """Every call of the function that it gives makes the same random draws."""
 
-    def seed(self) -> None:
-        """Hooks draw by the step alone: the same after a resume, and in each micro-batch and worker."""
-        task = self._trainer.task
-        seed = (task.seed * 0x9E3779B1 + self._trainer.steps_done + 1) % 2**32
-        torch.default_generator.manual_seed(seed)
-        if task.device.type == "cuda":
-            torch.cuda.default_generators[task.device.index].manual_seed(seed)
+        def loss(batch: Batch) -> Tensor:
+            with self.seeded():
+                return self.loss(batch)
+
+        with self._hooks.evaluating(), reusing(self._networks):
+            yield loss
+
+    def seeded(self) -> AbstractContextManager[None]:
+        return seeded_by_step(self._task.seed, self._hooks.steps_done, self._task.device)
 
     def state(self) -> dict[str, Tensor]:
         return {name: tensor for each in self.regularizers for name, tensor in each.state().items()}
-
-    def readings(self) -> dict[str, float]:
-        return {tag: value for each in self.regularizers for tag, value in each.readings().items()}

@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 
 from rlcore.errors import ConfigError
 from rlcore.training.config import TrainerConfig
-from rlcore.training.workers import Workers
 
 PREFIX = "optimizer."
 _STRUCTURE = "optimizer.structure"
@@ -51,9 +50,8 @@ def configured_optimizer(parameters: list[nn.Parameter], config: TrainerConfig) 
     return (torch.optim.RMSprop if config.optimizer == "rmsprop" else torch.optim.SGD)(parameters, config.lr)
 
 
-def clip_gradients(parameters: Sequence[Tensor], max_norm: float | None) -> Tensor:
+def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None) -> Tensor:
     """Returns their norm before clipping. `clip_grad_norm_` would take a tenth of a small network's step."""
-    gradients = [each.grad for each in parameters if each.grad is not None]
     norm = torch.linalg.vector_norm(torch.cat([each.reshape(-1) for each in gradients]))
     if max_norm and not (norm.is_cpu and norm <= max_norm):  # only a CPU can tell without a wait
         excess = (norm / max_norm).clamp(min=1.0)
@@ -79,13 +77,16 @@ class Descent:
             )
         self._left_out = list(set(known) - set(self._parameters))
 
-    def step(self, learning_rate: float, workers: Workers) -> Tensor:
-        """Apply the gradients and clear them. Returns their norm before clipping."""
+    def gradients(self) -> list[Tensor]:
+        """One for every parameter, so that all workers exchange the same tensors."""
         for parameter in self._parameters:
-            if parameter.grad is None:  # so that every worker exchanges the same tensors
+            if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        workers.sum_all([each.grad for each in self._parameters])
-        norm = clip_gradients(self._parameters, self._config.max_grad_norm)
+        return [each.grad for each in self._parameters]  # type: ignore[misc]
+
+    def step(self, learning_rate: float) -> Tensor:
+        """Apply the gradients and clear them. Returns their norm before clipping."""
+        norm = clip_gradients(self.gradients(), self._config.max_grad_norm)
         for group, multiple in zip(self.optimizer.param_groups, self._multiples, strict=True):
             group["lr"] = learning_rate * multiple
             if self._config.weight_decay:  # decoupled, as in AdamW

@@ -5,9 +5,10 @@ the policy heads for states that nobody has seen. So once Q-values pass nearly a
 outside them are held down to the logs' mean return, much as in noise contrastive priors (Hafner et al., 2019).
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -17,11 +18,8 @@ from rlcore.batch import State
 from rlcore.data.transitions import Transitions
 from rlcore.networks.heads import ValueScale
 from rlcore.networks.q_function import QFunction
-from rlcore.training.regularizer import Regularizer
+from rlcore.networks.regularizer import Regularizer
 from rlcore.training.scale import LoggedReturns
-
-if TYPE_CHECKING:
-    from rlcore.training.trainer import Trainer
 
 _STEPS_BETWEEN_CHECKS = 100
 _MOST_ROWS, _MOST_VALUES, _WATCHED_ROWS, _ROWS_IN_A_STEP = 4096, 2**21, 256, 64
@@ -81,29 +79,31 @@ class OutOfDistributionStates:
         return replace(self.logged, features=features)[outside.to(features.device)]
 
 
+@dataclass
 class OutOfDistributionPenalty(Regularizer):
     """Its weight is `trainer.extrapolation_weight`, times the share of Q-values above the logged returns."""
 
-    def __init__(self, trainer: "Trainer") -> None:
-        super().__init__(trainer)
-        self._states = trainer.task.out_of_distribution if trainer.config.extrapolation_weight else None
-        self._share = torch.zeros(())  # kept on the host, so that no step waits for the device
+    network: QFunction
+    weight: float
+    scale: ValueScale
+    states: OutOfDistributionStates
+    log: Callable[[str, Tensor], None]
+    _share: Tensor = field(default_factory=lambda: torch.zeros(()))  # on the host, so that no step waits for the device
 
-    def add_gradients(self) -> None:
-        trainer = self.trainer
-        if not (self._states and self._share):
+    def add_gradients(self, steps_done: int) -> None:
+        if not self._share:
             return
-        trainer.network.eval()  # made-up states must not reach a batch normalisation's statistics
-        penalty = self._states.penalty(trainer.network, trainer.scale, trainer.steps_done)
-        trainer.network.train()
-        trainer.log("extrapolation_penalty", penalty)
-        weight = trainer.config.extrapolation_weight * self._share.item() / trainer.task.workers.count
-        (weight * penalty).backward()
+        self.network.eval()  # made-up states must not reach a batch normalisation's statistics
+        penalty = self.states.penalty(self.network, self.scale, steps_done)
+        self.network.train()
+        self.log("extrapolation_penalty", penalty)
+        (self.weight * self._share.item() * penalty).backward()
 
-    def after_step(self) -> None:
-        if self._states and self.trainer.steps_done % _STEPS_BETWEEN_CHECKS == 0:
-            with self.trainer.evaluating():
-                self._share.copy_(self._states.share_above_returns(self.trainer.network))
+    @torch.no_grad()
+    def after_step(self, steps_done: int) -> None:
+        if steps_done % _STEPS_BETWEEN_CHECKS == 0:
+            self._share.copy_(self.states.share_above_returns(self.network.eval()))
+            self.network.train()
 
     def state(self) -> dict[str, Tensor]:
         return {"unprecedented": self._share}  # format 1's name

@@ -62,7 +62,9 @@ def weighted_moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 def value_scale(logged: LoggedReturns) -> ValueScale:
     returns = logged.returns
     center, deviation = (each.item() for each in weighted_moments(returns, logged.weight))
-    spread = max(deviation, 0.05 * abs(center)) or 1.0
+    # Where steps add up, a better policy's values differ by a share of their size, however alike the logged ones are.
+    least = 0.05 * abs(center)
+    spread = max(deviation, least if logged.discount.any() else 0) or least or 1.0
     worst, best = returns.min().item(), returns.max().item()
     floor, ceiling = return_bounds(logged.reward.numpy(), logged.discount.numpy(), 10 * logged.longest)
     # A better policy may beat every logged return, but not what the rewards allow.

@@ -15,14 +15,19 @@ from rlcore.networks.heads import Head, ValueScale
 from rlcore.networks.masks import choosable
 from rlcore.networks.q_function import QFunction, StateValue
 from rlcore.networks.q_network import QNetwork
+from rlcore.networks.regularizer import Regularizer
 from rlcore.training import optimizers
 from rlcore.training.config import TrainerConfig
-from rlcore.training.objective import Objective
+from rlcore.training.conservatism import ConservativePenalty, Imitation
+from rlcore.training.objective import Objective, overrides_after
+from rlcore.training.out_of_distribution import OutOfDistributionPenalty
+from rlcore.training.randomness import seeded_by_step
 from rlcore.training.targets import TargetCopy
 from rlcore.training.task import Task
 from rlcore.training.watching import Watch
 
 Module = TypeVar("Module", bound=nn.Module)
+_MODULE_NAMES = ("network", "target_network", "extras", "imitator", "policy")
 
 
 class Trainer:
@@ -59,6 +64,7 @@ class Trainer:
         self.steps_done = 0
         self._targets: list[TargetCopy] = []
         self._metrics: dict[str, Tensor] = {}
+        self._first_row, self._rows_in_step = 0, 0  # the micro-batch's place among the step's rows, over all workers
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
             self.network = _q_function(self.build_network(), "build_network")
@@ -72,11 +78,34 @@ class Trainer:
         for name, module in {"imitator": self.imitator, "policy": self.policy_network}.items():
             if module is not None and module not in self.modules.modules():
                 self.modules[name] = module
+        self._init_own_networks()
         self.modules.to(task.device)
         self.optimizer = self.build_optimizer()
         self._descent = optimizers.Descent(self.optimizer, _trainable(self.modules), config)
-        self._watch = Watch(self.policy_network, task.holds_test_rows)
-        self._objective = Objective(self, self._watch)
+        watch = Watch(self.policy_network, task.holds_test_rows)
+        self.full_objective = Objective(self, task, list(self._option_regularizers()), watch, self._opts_in())
+
+    @classmethod
+    def _opts_in(cls) -> bool:
+        """What a class says of its own target and loss need not hold for a subclass's."""
+        changes = ("compute_target", "compute_loss", "build_head", "build_network")
+        return cls.mean_of_target is not Trainer.mean_of_target and not overrides_after(cls, "mean_of_target", *changes)
+
+    def _init_own_networks(self) -> None:
+        """Those from `new_network` are ready. The same seed for each of the others keeps copies alike."""
+        for module in self.modules.modules():
+            if isinstance(module, QFunction) and not isinstance(module, QNetwork):
+                with seeded_by_step(self.task.seed, 0, torch.device("cpu")), torch.no_grad():
+                    module.init_from_data(self.task.sample)
+
+    def _option_regularizers(self) -> Iterator[Regularizer]:
+        network, config, task = self.network, self.config, self.task
+        if config.extrapolation_weight and (states := task.out_of_distribution):
+            yield OutOfDistributionPenalty(network, config.extrapolation_weight, self.scale, states, self.log)
+        if weight := config.cql_weight_for(task.untried_share):
+            yield ConservativePenalty(network, weight, self.scale.spread, self.stiffness, self.log)
+        if self.imitator:
+            yield Imitation(self.imitator, self.log)
 
     # What a subclass writes.
 
@@ -87,6 +116,15 @@ class Trainer:
     def compute_loss(self, batch: Batch, target: Tensor) -> Tensor:
         """One loss for each row, `[B]`. `batch.weight` and the penalties are applied outside it."""
         raise ConfigError(f"{type(self).__name__} must define compute_loss.")
+
+    def mean_of_target(self, target: Tensor) -> Tensor | None:
+        """The mean return `[B]` that `target` stands for. Defining it opts into two of the ensemble's terms.
+
+        It declares that each row's loss only fits the logged action's value, or its distribution, to the target. Then
+        noisy states count for less, and a distribution's mean gets a squared error of its own. A subclass that
+        overrides `compute_target`, `compute_loss`, `build_head` or `build_network` does not inherit it.
+        """
+        return None
 
     def build_head(self) -> Head:
         """What the default network outputs for each action; by default, one value."""
@@ -165,7 +203,17 @@ class Trainer:
             return batch.next_action
         chooser = self.network if self.config.double else self.target_network
         with torch.no_grad():
-            return best_action(chooser.values(batch.next_state), self.choosable(batch.next_state, batch.next_allowed))
+            values = chooser.values_for_choosing(batch.next_state)
+            return best_action(values, self.choosable(batch.next_state, batch.next_allowed))
+
+    def rand_rows(self, batch: Batch, columns: int) -> Tensor:
+        """`[B, columns]`, uniform from 0 to 1, and independent for each row of `batch` and of the whole step.
+
+        A row gets the same numbers however the step is shared among micro-batches and workers.
+        """
+        end = self._first_row + len(batch)
+        drawn = torch.rand(max(self._rows_in_step, end), columns, device=batch.reward.device)
+        return drawn[self._first_row : end]
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Record the mean of `value` for this step. It reaches observers and TensorBoard as `train/<name>`."""
@@ -184,37 +232,50 @@ class Trainer:
         Returns:
             `loss`, `grad_norm` and whatever was logged, as tensors that stay on the device.
         """
-        workers, rows = self.task.workers, len(batch)
-        parts = min(self.config.accumulate, rows)
+        objective, workers = self.full_objective, self.task.workers
         if total_rows is None:  # a loop of one's own may have drawn any rows
-            self._watch.note_rows(batch)
+            objective.watch.note_rows(batch)
+        metrics = self._accumulate_gradients(batch, total_rows)
+        workers.sum_all(self._descent.gradients())
+        with objective.seeded():
+            for regularizer in objective.regularizers:
+                regularizer.add_gradients(self.steps_done)
+            self.log("grad_norm", self._descent.step(self.learning_rate))
+            self._move_metrics(metrics, 1 / workers.count)  # metrics add up over workers
+
+            self.steps_done += 1
+            if self.steps_done % self.config.target_update_every == 0:
+                with torch.no_grad():
+                    self.update_target()
+            if self.steps_done % 100 == 0:
+                self._descent.forget_tiny_moments()
+            for regularizer in objective.regularizers:
+                regularizer.after_step(self.steps_done)
+        return metrics
+
+    def _accumulate_gradients(self, batch: Batch, total_rows: int | None) -> dict[str, Tensor]:
+        rows, parts = len(batch), min(self.config.accumulate, len(batch))
+        first_row = self.task.workers.share(total_rows).start if total_rows else 0
         metrics: dict[str, Tensor] = {}
         self._metrics = {}
         for part in range(parts):
-            micro = batch if parts == 1 else batch[rows * part // parts : rows * (part + 1) // parts]
-            share = len(micro) / (total_rows or rows)
-            self._objective.backward(micro, share)
+            start, end = rows * part // parts, rows * (part + 1) // parts
+            share = (end - start) / (total_rows or rows)
+            self._first_row, self._rows_in_step = first_row + start, total_rows or rows
+            with self.full_objective.seeded():
+                loss = self.full_objective.training_loss(batch if parts == 1 else batch[start:end])
             self._move_metrics(metrics, share)
-        for regularizer in self._objective.regularizers:
-            regularizer.add_gradients()
-        self.log("grad_norm", self._descent.step(self.learning_rate, workers))
-        self._move_metrics(metrics, 1 / workers.count)  # metrics add up over workers
-
-        self.steps_done += 1
-        if self.steps_done % self.config.target_update_every == 0:
-            with torch.no_grad():
-                self.update_target()
-        if self.steps_done % 100 == 0:
-            self._descent.forget_tiny_moments()
-        for regularizer in self._objective.regularizers:
-            regularizer.after_step()
+            if loss.requires_grad:
+                (loss if share == 1 else loss * share).backward()
+            self._move_metrics(metrics, 1)  # what the backward pass logs is already scaled by the share
+        self._first_row, self._rows_in_step = 0, 0
         return metrics
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        """The metrics that `step` would give for `batch`, without the step."""
+        """The losses that `step` would give for `batch`, without the step."""
         self._metrics = {}
-        with self.evaluating():
-            self._objective.loss(batch)
+        with self.full_objective.held_out() as loss:
+            loss(batch)
         return self._metrics
 
     @contextmanager
@@ -232,28 +293,37 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of everything that training changes."""
-        state = self._state() | self._descent.state_dict()
+        state = self.modules.state_dict() | self.full_objective.state() | self._descent.state_dict()
+        state["steps_done"] = torch.tensor(self.steps_done)
         return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in state.items()}
 
     def load_state_dict(self, saved: Mapping[str, Tensor]) -> None:
         """Go on from a `state_dict`, of this release or an earlier one."""
-        state = self._state()
+        state = self.modules.state_dict()
         ours = {(name, tensor.shape) for name, tensor in state.items()}
-        theirs = {(name, tensor.shape) for name, tensor in saved.items() if not name.startswith(optimizers.PREFIX)}
+        theirs = {(name, each.shape) for name, each in saved.items() if name.partition(".")[0] in _MODULE_NAMES}
         if ours != theirs:
             name = min(ours ^ theirs)[0]
             raise ConfigError(f"The saved trainer has other networks than {type(self).__name__}: {name} differs.")
+        # A regularizer's estimate that an earlier release did not keep stays at its first value.
+        state |= {name: tensor for name, tensor in self.full_objective.state().items() if name in saved}
         for name, tensor in state.items():
             tensor.copy_(saved[name])
         self._descent.load_state_dict(saved)
         self.steps_done = int(saved["steps_done"])
 
-    def _state(self) -> dict[str, Tensor]:
-        return self.modules.state_dict() | self._objective.state() | {"steps_done": torch.tensor(self.steps_done)}
+    def start_from(self, policy_network: QFunction, imitator: QFunction | None = None) -> None:
+        """Copy the weights of an earlier `policy_network`, and of any `imitator`, as `run.init_from` does."""
+        self.policy_network.load_state_dict(policy_network.state_dict())
+        for target in self._targets:
+            target.follow(1.0)
+        if imitator and self.imitator:
+            self.imitator.load_state_dict(imitator.state_dict())
 
     def _move_metrics(self, totals: dict[str, Tensor], share: float) -> None:
         for name, value in self._metrics.items():
-            totals[name] = value if share == 1 else totals.get(name, 0) + value * share
+            value = value if share == 1 else value * share
+            totals[name] = totals[name] + value if name in totals else value
         self._metrics = {}
 
 

@@ -15,7 +15,7 @@ import rlcore
 from rlcore.data import cache
 from rlcore.data.prepare import prepare
 from rlcore.inspection.summary import _Tally
-from rlcore.networks.towers import Towers
+from rlcore.networks.ensemble.towers import Towers
 from rlcore.run.threads import threads
 from tests.helpers import QUICK, QUICK_ENSEMBLE, experiment, fit, offers, offers_config, write_config
 

@@ -135,7 +135,8 @@ def test_a_step_never_reads_a_value_back_from_the_device(kind):
     run = prepared(kind, trainer__bcq_threshold=0.1, trainer__optimizer="sgd")
     template = run.trainer()
     trainer = type(template)(
-        template.config, Task(template.task.blueprint, untried_share=1, device=torch.device("meta"))
+        template.config,
+        Task(template.task.blueprint, template.task.sample, untried_share=1, device=torch.device("meta")),
     )
     assert {each.device.type for each in trainer.step(next(run.batches()).to("meta")).values()} == {"meta"}
 

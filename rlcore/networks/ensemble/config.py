@@ -2,7 +2,9 @@
 
 from typing import Annotated
 
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from rlcore.networks.bodies import NetworkConfig
 from rlcore.settings import Settings
@@ -48,3 +50,13 @@ class EnsembleConfig(NetworkConfig):
     def value_members(self) -> list[Member]:
         """Without `dueling`, each advantage member is a whole Q-function."""
         return self.values if self.dueling else []
+
+
+def prior_shares(members: list[Member]) -> Tensor:
+    weights = torch.tensor([each.prior for each in members])
+    return weights / weights.sum()
+
+
+def plainest(members: list[Member]) -> int:
+    """The place of the most penalised."""
+    return max(range(len(members)), key=lambda at: members[at].penalty)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcore.batch import Layout
-from rlcore.networks.shrinkage import add_lasso_gradient, add_ridge_gradient
+from rlcore.networks.ensemble.shrinkage import GroupLasso, Penalty, Ridge, scale_gradient
 
 _ONE_HOT_LABELS = 32  # a feature with more is embedded
 _EMBEDDED_VALUES = 2**14  # for one tower, so that an id-like column cannot slow every step down
@@ -126,14 +126,23 @@ class Towers(nn.Module):
             total = torch.baddbmm(total, self.table_entry, vectors)
         return total
 
-    def add_penalty_gradients(self, strengths: Tensor) -> None:
+    def penalties(self, strengths: Tensor) -> list[Penalty]:
         """`strengths` is [towers, 1, 1]. The lasso drops idle inputs and labels, and biases are free."""
+        found: list[Penalty] = [Ridge(weight, strengths) for weight in self.weights]
         if self.entry is not None:
-            add_lasso_gradient(self.entry, strengths)
+            found.append(GroupLasso(self.entry, strengths))
         if self.ramp_entry is not None:
-            add_lasso_gradient(self.ramp_entry, strengths.index_select(0, self.sharp))
+            found.append(GroupLasso(self.ramp_entry, strengths.index_select(0, self.sharp)))
         if self.table is not None and self.table_entry is not None:
-            add_lasso_gradient(self.table, strengths.transpose(0, 1), dim=2)
-            add_ridge_gradient(self.table_entry, strengths)
-        for weight in self.weights:
-            add_ridge_gradient(weight, strengths)
+            found += [GroupLasso(self.table, strengths.transpose(0, 1), dim=2), Ridge(self.table_entry, strengths)]
+        return found
+
+    def scale_gradients(self, factors: Tensor) -> None:
+        """`factors` is [towers, 1, 1]."""
+        for weight in (self.entry, self.entry_bias, self.table_entry, *self.weights, *self.biases):
+            if weight is not None:
+                scale_gradient(weight, factors)
+        if self.ramp_entry is not None:
+            scale_gradient(self.ramp_entry, factors.index_select(0, self.sharp))
+        if self.table is not None:
+            scale_gradient(self.table, factors.transpose(0, 1))

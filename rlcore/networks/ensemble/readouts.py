@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
+from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
+from rlcore.networks.ensemble.towers import Towers
 from rlcore.networks.readouts import item_at
-from rlcore.networks.shrinkage import add_ridge_gradient
-from rlcore.networks.towers import Towers
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
 _INITIAL_WEIGHT = 0.05
@@ -40,7 +40,7 @@ class ActionMembers(nn.Module):
             outputs = F.linear(hidden.flatten(0, 1).T, joined, bias.sum(0).flatten())
         return outputs.view(-1, self.actions, self.size)
 
-    def each(self, hidden: Tensor) -> Tensor:
+    def each(self, hidden: Tensor, state: State) -> Tensor:
         """[M, A * size, B]"""
         weight, bias = self._layer()
         return torch.baddbmm(bias.view(len(bias), -1, 1), weight.flatten(1, 2), hidden)
@@ -48,12 +48,16 @@ class ActionMembers(nn.Module):
     def at(self, hidden: Tensor, state: State, action: Tensor) -> Tensor:
         """[M, size, B]: each member's output for one action in each row."""
         if self.actions == 1:  # a state's value, whatever was logged
-            return self.each(hidden)
-        every = self.each(hidden).view(len(self.weight), self.actions, self.size, -1)
+            return self.each(hidden, state)
+        every = self.each(hidden, state).view(len(self.weight), self.actions, self.size, -1)
         return every.gather(1, action.expand(len(self.weight), 1, self.size, -1)).squeeze(1)
 
-    def add_penalty_gradients(self, strengths: Tensor, for_items: Tensor) -> None:
-        add_ridge_gradient(self.weight, strengths[..., None])
+    def penalties(self, strengths: Tensor, for_items: Tensor) -> list[Penalty]:
+        return [Ridge(self.weight, strengths[..., None])]
+
+    def scale_gradients(self, factors: Tensor) -> None:
+        scale_gradient(self.weight, factors[..., None])
+        scale_gradient(self.bias, factors)
 
 
 class CandidateMembers(nn.Module):
@@ -85,16 +89,27 @@ class CandidateMembers(nn.Module):
             scores = scores.gather(2, candidates[:, None].expand(-1, self.size, -1))
         return scores.transpose(1, 2)
 
+    def each(self, hidden: Tensor, state: State) -> Tensor:
+        """[M, K * size, B]"""
+        assert state.items is not None
+        vectors, queries = self.item(state.items), self._queries(hidden)
+        if state.candidates is None:
+            return torch.einsum("mdk,msdb->mksb", vectors, queries).flatten(1, 2)
+        return torch.einsum("mdbk,msdb->mksb", vectors[:, :, state.candidates], queries).flatten(1, 2)
+
     def at(self, hidden: Tensor, state: State, action: Tensor) -> Tensor:
         """[M, size, B]"""
         assert state.items is not None
         vectors = self.item(state.items.index_select(0, item_at(state, action)))
         return (self._queries(hidden) * vectors[:, None]).sum(2)
 
-    def add_penalty_gradients(self, strengths: Tensor, for_items: Tensor) -> None:
-        add_ridge_gradient(self.weight, strengths)
-        add_ridge_gradient(self.bias, for_items)
-        self.item.add_penalty_gradients(for_items)
+    def penalties(self, strengths: Tensor, for_items: Tensor) -> list[Penalty]:
+        return [Ridge(self.weight, strengths), Ridge(self.bias, for_items), *self.item.penalties(for_items)]
+
+    def scale_gradients(self, factors: Tensor) -> None:
+        scale_gradient(self.weight, factors)
+        scale_gradient(self.bias, factors)
+        self.item.scale_gradients(factors)
 
 
 def members_for(

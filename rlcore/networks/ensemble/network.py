@@ -1,32 +1,34 @@
-"""The default Q-network: a mix of small networks that differ in how strongly they are penalised.
+"""The ensemble as a function.
 
-    Q(s, a) = sum_i u_i V_i(s) + sum_j w_j A_j(s, a) - pessimism(s, a)
+    Q(s, a) = sum_i u_i V_i(s) + sum_j w_j A_j(s, a)
 
 Values and advantages have members of their own, because most of what predicts a reward has no bearing on the choice.
 Further towers predict the logging policy, the noise, and for a head of several outputs their shape around the value.
-`training/ensembling.py` trains them, and sets the shares u and w.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rlcore.batch import Layout, State
 from rlcore.networks.bodies import Network
-from rlcore.networks.centring import centring_for
-from rlcore.networks.ensemble_config import EnsembleConfig, Member
-from rlcore.networks.member_readouts import ActionMembers, members_for
+from rlcore.networks.ensemble.centring import centring_for
+from rlcore.networks.ensemble.config import EnsembleConfig, Member, prior_shares
+from rlcore.networks.ensemble.readouts import ActionMembers, CandidateMembers, members_for
+from rlcore.networks.ensemble.shrinkage import Penalty
+from rlcore.networks.ensemble.towers import Towers
 from rlcore.networks.q_function import check_action
 from rlcore.networks.q_network import QNetwork
+from rlcore.networks.regularizer import LogSample
 from rlcore.networks.reuse import reused
-from rlcore.networks.towers import Towers
 
 _SHAPE, _BEHAVIOUR, _NOISE = Member(penalty=0.2), Member(penalty=0.5, sharp=True), Member(penalty=0.2)
 _STRONGEST_ITEM_PENALTY = 0.1  # a member that ignores the state must still tell a good item from a bad one
-NOISE_RANGE = 1.0  # how far a state's log noise may count as lying from the usual
+_NOISE_RANGE = 1.0  # how far a state's log noise may count as lying from the usual
 _LEAST_LOG_RATIO = -7.0
 _LOCAL_PESSIMISM = 15.0  # standard errors
 
@@ -56,15 +58,17 @@ class Activations(NamedTuple):
     noise: Tensor
 
 
-class Members(NamedTuple):
-    """Each member's output for one action in each row, [members, B], in units of the returns' spread."""
+class Mixing(NamedTuple):
+    """One use of the mix: for an action in each row, or for all of them."""
 
-    advantages: Tensor
-    values: Tensor
+    state: State
+    action: Tensor | None
+    members: Tensor  # [advantages + values, B], or [advantages + values, A * B]
+    mixed: Tensor  # [B], or [A * B]
 
 
-class EnsembleQNetwork(QNetwork):
-    """Its outputs are the mix's, but their gradient reaches every member whole, however small its share."""
+class MixedNetwork(QNetwork):
+    """The ensemble's layers. Members, the mix and its shares are in units of the returns' spread."""
 
     body: Ensemble
     strengths: Tensor
@@ -96,15 +100,14 @@ class EnsembleQNetwork(QNetwork):
         self.register_buffer("usual_log_noise", torch.zeros(()))
         self.register_buffer("standard_error", torch.zeros(()))  # of one action's mean, had all been logged alike
         self.register_buffer("evidence", torch.zeros(()))  # for personalising, in standard errors
-        self.nudge = 0.0  # added to the mix while the loss's slope and curvature are being measured
+        # Like a forward hook, it is shown each mix that carries a gradient, and returns the one to use.
+        self.mixing_hook: Callable[[Mixing], Tensor] | None = None
 
-    # What hooks call.
+    # What hooks and policies call.
 
     def values(self, state: State) -> Tensor:
-        if torch.is_grad_enabled() or not self.config.pessimism:  # it bears on choices, never on a gradient
-            return self.hopeful_values(state)
         hidden = self._activations(state)
-        return self._values_around(self._mix(hidden, state) - self._pessimism(hidden, state), hidden, state)
+        return self._values_around(self._mix(hidden, state), hidden, state)
 
     def at(self, state: State, action: Tensor) -> Tensor:
         check_action(state, action)
@@ -115,54 +118,77 @@ class EnsembleQNetwork(QNetwork):
         hidden = self._activations(state)
         return self.head.output(self._raw(self._mix(hidden, state), self._shapes(hidden, state)), self.scale)
 
-    # What its training calls.
-
-    def suit(self, features: Tensor, returns: Tensor, id_columns: Sequence[int]) -> None:
-        """Set a new ensemble's ramps and its head's starting point, from some training rows."""
-        self.body.towers.place_ramps(features)
-        self.body.towers.ignore(id_columns)
-        self.start.copy_(self.centring.start(returns))
-
-    def hopeful_values(self, state: State) -> Tensor:
-        """[B, A], without pessimism."""
+    def values_for_choosing(self, state: State) -> Tensor:
+        if not self.config.pessimism:
+            return self.values(state)
         hidden = self._activations(state)
-        return self._values_around(self._mix(hidden, state), hidden, state)
+        return self._values_around(self._mix(hidden, state) - self._pessimism(hidden, state), hidden, state)
+
+    def init_from_data(self, sample: LogSample) -> None:
+        self.body.towers.place_ramps(sample.features)
+        self.body.towers.ignore(sample.id_columns)
+        self.start.copy_(self.centring.start(sample.returns))
+
+    # What its regularizer calls.
+
+    @property
+    def shares(self) -> Tensor:
+        """[advantages + values]"""
+        return torch.cat([self.advantage_shares, self.value_shares])
 
     def mix_at(self, state: State, action: Tensor) -> Tensor:
-        """[B], in units of the returns' spread."""
-        advantages, values = self.members_at(state, action)
-        with torch.no_grad():
-            mixed = self.advantage_shares @ advantages + self.value_shares @ values + self.nudge
-        return _straight_through(mixed, lambda: advantages.sum(0) + values.sum(0))
+        """[B]"""
+        return self._mixed(state, action, self._members_at(state, action))
 
-    def members_at(self, state: State, action: Tensor) -> Members:
-        return Members(*self._members_at(state, action))
+    def average_advantages(self, state: State, action: Tensor | None) -> Tensor:
+        """Each advantage member's mean for the same action over these states, laid out as `Mixing.members`."""
+        hidden = self._activations(state).advantages
+        average = hidden.mean(2, keepdim=True).expand_as(hidden)  # the last layer is linear
+        if action is None:
+            return self.advantage.each(average, state).flatten(1)
+        return self.advantage.at(average, state, action).squeeze(1)
 
     @reused
     def log_noise(self, state: State) -> Tensor:
         """[B]"""
-        return self.noise.each(self._activations(state).noise).view(-1)
+        return self.noise.each(self._activations(state).noise, state).view(-1)
 
-    def relative_log_noise(self, state: State) -> Tensor:
-        return self._beside_the_usual(self.log_noise(state))
+    def relative_log_noise(self, log_noise: Tensor) -> Tensor:
+        return (log_noise - self.usual_log_noise).clamp(-_NOISE_RANGE, _NOISE_RANGE)
 
     def log_ratios(self, state: State) -> tuple[Tensor, Tensor]:
         """How much likelier than a uniform choice each action is to be logged: in this state, and in any. [B, A]"""
         return self._log_ratios(self._activations(state).behaviour, state)
 
-    @torch.no_grad()
-    def add_penalty_gradients(self, for_advantages: Tensor, for_values: Tensor, for_helpers: float) -> None:
-        """Each tower's penalty is at its own strength times one of these. The last two towers are the helpers."""
+    def penalties(self, for_advantages: Tensor, for_values: Tensor, for_helpers: float) -> list[Penalty]:
+        """Each tower's penalty is at its own strength times one of these. A member's is also times its share."""
         units = for_values.repeat(len(self.strengths), 1, 1)
         units[: self.counts[0]] = for_advantages
-        units[-2:] = for_helpers
+        units[-2:] = for_helpers  # the towers for the logging policy and the noise
+        units *= self._share_by_tower()
         strengths = self.strengths * units
         for_items = self.strengths.clamp(max=_STRONGEST_ITEM_PENALTY) * units
-        self.body.towers.add_penalty_gradients(strengths)
-        layers = (self.advantage, self.value, self.shape, self.behaviour, self.noise)
-        for layer, own, items in zip(layers, strengths.split(self.counts), for_items.split(self.counts), strict=True):
+        found = self.body.towers.penalties(strengths)
+        by_layer = zip(self._last_layers, strengths.split(self.counts), for_items.split(self.counts), strict=True)
+        for layer, own, items in by_layer:
+            found += layer.penalties(own, items) if layer else []
+        return found
+
+    def divide_gradients_by_shares(self) -> None:
+        """A preconditioner: a member with a small share learns as fast as any, and is ready when its share grows."""
+        factors = self._share_by_tower().reciprocal()
+        self.body.towers.scale_gradients(factors)
+        for layer, own in zip((self.advantage, self.value), factors.split(self.counts), strict=False):
             if layer:
-                layer.add_penalty_gradients(own, items)
+                layer.scale_gradients(own)
+
+    def _share_by_tower(self) -> Tensor:
+        """[towers, 1, 1], with 1 for each tower that is no member."""
+        return F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0).view(-1, 1, 1)
+
+    @property
+    def _last_layers(self) -> list[ActionMembers | CandidateMembers | None]:
+        return [self.advantage, self.value, self.shape, self.behaviour, self.noise]
 
     def _activations(self, state: State) -> Activations:
         return Activations(*self._towers(state))
@@ -172,31 +198,42 @@ class EnsembleQNetwork(QNetwork):
         return self._in_precision(self.body.towers, state.features).split(self.counts)
 
     @reused
-    def _members_at(self, state: State, action: Tensor) -> tuple[Tensor, Tensor]:
+    def _members_at(self, state: State, action: Tensor) -> Tensor:
+        """[advantages + values, B]"""
         hidden = self._activations(state)
-        advantages = self.advantage.at(hidden.advantages, state, action).squeeze(1)
-        return advantages, self.value.each(hidden.values).squeeze(1) if self.value else advantages[:0]
+        advantages = self.advantage.at(hidden.advantages, state, action)
+        return self._with_values(advantages, hidden, state).squeeze(1)
 
-    def _beside_the_usual(self, log_noise: Tensor) -> Tensor:
-        return (log_noise - self.usual_log_noise).clamp(-NOISE_RANGE, NOISE_RANGE)
+    @reused
+    def _members(self, state: State) -> Tensor:
+        """[advantages + values, A * B]"""
+        hidden = self._activations(state)
+        return self._with_values(self.advantage.each(hidden.advantages, state), hidden, state).flatten(1)
+
+    def _with_values(self, advantages: Tensor, hidden: Activations, state: State) -> Tensor:
+        if not self.value:
+            return advantages
+        values = self.value.each(hidden.values, state)
+        return torch.cat([advantages, values.expand(-1, advantages.shape[1], -1)])
+
+    def _mixed(self, state: State, action: Tensor | None, members: Tensor) -> Tensor:
+        mixed = self.shares @ members
+        if self.mixing_hook and mixed.requires_grad:
+            return self.mixing_hook(Mixing(state, action, members, mixed))
+        return mixed
+
+    def _mix(self, hidden: Activations, state: State) -> Tensor:
+        """[B, A]"""
+        if self.mixing_hook and torch.is_grad_enabled():
+            return self._mixed(state, None, self._members(state)).view(-1, len(state)).T.contiguous()
+        # The same sum, with the shares folded into the last layers, so that no member's outputs are built.
+        mixed = self.advantage.every(hidden.advantages, state, self.advantage_shares)[..., 0]
+        return mixed + self.value.every(hidden.values, state, self.value_shares)[..., 0] if self.value else mixed
 
     def _log_ratios(self, hidden: Tensor, state: State) -> tuple[Tensor, Tensor]:
         here = self.behaviour.every(hidden, state)[..., 0]
         nothing = torch.zeros_like(hidden[..., :1] if state.candidates is None else hidden)
         return here, self.behaviour.every(nothing, state)[..., 0].expand_as(here)
-
-    def _mix(self, hidden: Activations, state: State) -> Tensor:
-        """[B, A]"""
-
-        def added(advantage_shares: Tensor | None = None, value_shares: Tensor | None = None) -> Tensor:
-            advantages = self.advantage.every(hidden.advantages, state, advantage_shares)[..., 0]
-            return (
-                advantages + self.value.every(hidden.values, state, value_shares)[..., 0] if self.value else advantages
-            )
-
-        with torch.no_grad():
-            mixed = added(self.advantage_shares, self.value_shares) + self.nudge
-        return _straight_through(mixed, added)
 
     def _shapes(self, hidden: Activations, state: State) -> Tensor | None:
         """[B, A, size]"""
@@ -210,7 +247,7 @@ class EnsembleQNetwork(QNetwork):
         # and the penalties' bias there is many times the noise.
         borrowed = (here - (math.sqrt(2) * anywhere).clamp(min=2)).relu()
         errors = (here - math.sqrt(2)).relu() + _LOCAL_PESSIMISM * borrowed
-        noise = self._beside_the_usual(self.noise.each(hidden.noise).view(-1, 1)).exp()
+        noise = self.relative_log_noise(self.noise.each(hidden.noise, state).view(-1, 1)).exp()
         return errors * (self.config.pessimism * self.standard_error * noise)
 
     def _raw(self, mixed: Tensor, shape: Tensor | None) -> Tensor:
@@ -221,16 +258,3 @@ class EnsembleQNetwork(QNetwork):
         if self.centring.value_is_mean:
             return self.centring.value(mixed)
         return self.head.value(self._raw(mixed, self._shapes(hidden, state)), self.scale)
-
-
-def prior_shares(members: list[Member]) -> Tensor:
-    weights = torch.tensor([each.prior for each in members])
-    return weights / weights.sum()
-
-
-def _straight_through(mixed: Tensor, total: Callable[[], Tensor]) -> Tensor:
-    """The value of `mixed`, with the gradient of the members' `total`."""
-    if not torch.is_grad_enabled():
-        return mixed
-    summed = total()
-    return mixed + (summed - summed.detach())

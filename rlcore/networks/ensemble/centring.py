@@ -30,11 +30,6 @@ class Shift:
         """In the reward's units."""
         return mean * self.scale.spread + self.scale.center
 
-    def mean_of_target(self, target: Tensor) -> Tensor | None:
-        """[B], if `target` is a distribution of the kind that the head's own trainer makes."""
-        are_samples = isinstance(self.head, QuantileHead) and target.dim() == 2
-        return self.standardised(target.mean(1)) if are_samples else None
-
     def standardised(self, returns: Tensor) -> Tensor:
         return (returns - self.scale.center) / self.scale.spread
 
@@ -73,10 +68,6 @@ class Tilt(Shift):
 
     def value(self, mean: Tensor) -> Tensor:
         return super().value(mean).clamp(self.head.v_min, self.head.v_max)
-
-    def mean_of_target(self, target: Tensor) -> Tensor | None:
-        are_probabilities = target.shape[1:] == (self.head.size,)
-        return self.standardised(target @ self.head.atoms(target.device)) if are_probabilities else None
 
 
 def centring_for(head: Head, scale: ValueScale) -> Shift:

@@ -1,0 +1,130 @@
+"""The objective on held-out rows, expanded to second order in the ensemble's shares.
+
+Gradients come from autograd, at whichever outputs the hooks use. The curvature at each output is a secant of that
+gradient, over a step of random sign (Hutchinson's estimator of a diagonal). A step as large as a typical error also
+gives losses with a kink their expected curvature, and it is exact for a squared error.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore.batch import Batch
+from rlcore.networks.ensemble.config import plainest
+from rlcore.networks.ensemble.network import MixedNetwork, Mixing
+from rlcore.networks.ensemble.stacking import Floats
+from rlcore.networks.regularizer import TrainingContext
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Of the objective summed over the rows. After the M members comes one advantage that ignores the state."""
+
+    shares: Floats  # [M], around which it was expanded
+    advantages: int  # how many of the members are advantages
+    gradient: Floats  # [M + 1]
+    hessian: Floats  # [M + 1, M + 1]
+    gradient_covariance: Floats  # [M + 1, M + 1]
+    # For one row, with respect to the network's outputs.
+    gradient_size: float  # the mean absolute value
+    gradient_noise: float  # the root mean square
+    curvature: float
+    log_noise: Tensor  # [rows], as the network predicts it
+
+    @property
+    def is_informative(self) -> bool:
+        """False where the loss ignores the network, or has diverged."""
+        return self.gradient_noise > 0 and bool(np.isfinite(self.gradient_covariance + self.hessian).all())
+
+    def by_shares(self) -> tuple[Floats, Floats]:
+        """The gradient [M] and the Hessian [M, M]."""
+        return self.gradient[:-1], self.hessian[:-1, :-1]
+
+    def evidence_for_personalising(self, shares: Floats) -> float:
+        """The z-score by which the loss at these `shares` is below that of one advantage for every state."""
+        now, personal = np.append(self.shares, 0), np.append(shares, 0)
+        impersonal = np.concatenate([np.zeros(self.advantages), shares[self.advantages :], [1]])
+        change = impersonal - personal
+        slope = self.gradient + self.hessian @ (personal - now)
+        gain = change @ slope + change @ self.hessian @ change / 2
+        variance = change @ self.gradient_covariance @ change
+        return float(gain / np.sqrt(variance)) if variance > 0 else 0.0
+
+
+def expand_objective(network: MixedNetwork, context: TrainingContext, step: float) -> Expansion:
+    """`step` is that of the secant, in units of the returns' spread."""
+    shares, advantages = network.shares, network.counts[0]
+    gradient, (hessian, covariance) = np.zeros(len(shares) + 1), np.zeros((2, len(shares) + 1, len(shares) + 1))
+    totals, log_noise = np.zeros(3), []
+    for batch in context.sample.batches:
+        with context.held_out() as objective:
+            here = _output_gradients(network, objective, batch, 0.0)
+            moved = _output_gradients(network, objective, batch, step)
+            # A hook whose calls depend on the outputs may make others the second time. Those say nothing.
+            for (mixing, slope), (_, moved_slope) in zip(here, moved, strict=False):
+                if slope.shape != moved_slope.shape:
+                    break
+                curvature = (moved_slope - slope) * _signs(slope) / step
+                deviations = _deviations(network, mixing)
+                gradient += _floats(deviations @ slope)
+                hessian += _floats(deviations * curvature.relu() @ deviations.T)
+                covariance += _floats(deviations * slope.square() @ deviations.T)
+                totals += _floats(torch.stack([slope.abs().sum(), slope.square().sum(), curvature.sum()]))
+            log_noise.append(network.log_noise(batch.state))
+    size, square, curvature_in_a_row = totals / sum(map(len, context.sample.batches))
+    return Expansion(
+        _floats(shares),
+        advantages,
+        gradient,
+        hessian,
+        covariance,
+        gradient_size=size,
+        gradient_noise=np.sqrt(square),
+        curvature=curvature_in_a_row,
+        log_noise=torch.cat(log_noise),
+    )
+
+
+def _output_gradients(
+    network: MixedNetwork, objective: Callable[[Batch], Tensor], batch: Batch, step: float
+) -> list[tuple[Mixing, Tensor]]:
+    """Each use of the mix, with the gradient of the rows' summed objective once its outputs are moved by +-`step`."""
+    used: dict[int, tuple[Mixing, Tensor]] = {}
+
+    def moved(mixing: Mixing) -> Tensor:
+        if id(mixing.members) not in used:
+            outputs = mixing.mixed.detach() + step * _signs(mixing.mixed)
+            used[id(mixing.members)] = mixing, outputs.requires_grad_()
+        return used[id(mixing.members)][1].clone()  # the hooks may change it in place
+
+    network.mixing_hook = moved
+    try:
+        with torch.enable_grad():
+            total = objective(batch) * len(batch)
+    finally:
+        network.mixing_hook = None
+    if not (used and total.requires_grad):
+        return []
+    mixings, outputs = zip(*used.values(), strict=True)
+    return list(zip(mixings, torch.autograd.grad(total, outputs, materialize_grads=True), strict=True))
+
+
+def _signs(like: Tensor) -> Tensor:
+    """Random, and the same on every call."""
+    bits = torch.randint(2, like.shape, generator=torch.Generator().manual_seed(0))
+    return (2.0 * bits - 1).to(like.device)
+
+
+def _deviations(network: MixedNetwork, mixing: Mixing) -> Tensor:
+    """[M + 1, outputs]: each member's output less the mix of its own kind, which keeps float32 sums accurate."""
+    advantages, values = mixing.members.detach().split(network.counts[:2])
+    impersonal = network.average_advantages(mixing.state, mixing.action)[plainest(network.config.advantages)]
+    advantage, value = network.advantage_shares @ advantages, network.value_shares @ values
+    return torch.cat([advantages - advantage, values - value, (impersonal - advantage)[None]])
+
+
+def _floats(tensor: Tensor) -> Floats:
+    return tensor.cpu().double().numpy()

@@ -1,0 +1,249 @@
+"""What the ensemble adds to the objective.
+
+The hooks see only the mix q = sum_j w_j m_j. On its loss alone the members would make up for each other, and the least
+penalised one would fit whatever noise the others leave. So their weighted variance joins the objective:
+
+    loss(q) + h/2 * sum_j w_j (m_j - q)^2 + sum_j w_j penalty_j
+
+If h is the loss's curvature, the first two terms are the members' own mean loss, to second order (Krogh and Vedelsby,
+1995). The shares w are positive in every step, so both added terms are too, and training descends one objective that is
+bounded below. Neither term can move the minimum of the hooks' loss, other than by shrinking a fit.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore.batch import Batch
+from rlcore.functional import best_action
+from rlcore.networks.ensemble.config import plainest, prior_shares
+from rlcore.networks.ensemble.held_out import Expansion, expand_objective
+from rlcore.networks.ensemble.network import MixedNetwork, Mixing
+from rlcore.networks.ensemble.shrinkage import lasso_strength
+from rlcore.networks.ensemble.stacking import stack
+from rlcore.networks.regularizer import Regularizer, TrainingContext
+
+_REFITS, _LEAST_STEPS_BETWEEN_REFITS = 12, 10
+_STEPS_BETWEEN_PENALTY_POINTS = 10  # its value costs as much as its gradient
+_LEAST_SHARE = 1e-4
+# In units of the returns' spread. Smaller errors all count alike, and a loss with no curvature counts as the largest.
+_LEAST_ERROR, _LARGEST_ERROR = 0.03, 4.0
+_MEAN_WEIGHT = 2.0  # beside a distribution's own loss
+# Inverse variances would take 2. The tower predicts the errors' mean size, which for rare events is itself a variance.
+_WEIGHT_POWER = 1.5
+_BOOTSTRAPPED_PENALTY = 0.5  # shrinkage is never undone where values are bootstrapped, so there is less of it
+_MOST_ACTIONS = 30  # actions with features learn from each other, so many of them are not each as unknown as that
+_ONE_ACTION_SHARE = 0.9  # of the states that allow it
+_CAUTIOUS_SHARE = 0.1  # of the choices
+_LEAST_EVIDENCE = 1.0  # standard errors
+
+
+class EnsembleRegularizer(Regularizer):
+    """The members' variance, the penalties on their weights, and the refit of their shares."""
+
+    def __init__(self, network: MixedNetwork, context: TrainingContext) -> None:
+        self._network, self._context = network, context
+        device = network.start.device
+        # These start at a squared error's, and are then measured on held-out rows.
+        self._curvature = torch.full((), 2.0, device=device)
+        self._noise = torch.ones((), device=device)  # the root mean square of gradient / curvature
+        self._error = torch.full((), 0.5, device=device)  # its mean absolute value
+        is_value = torch.arange(len(network.shares), device=device) >= network.counts[0]
+        self._is_same_kind = is_value[:, None] == is_value
+
+    def state(self) -> dict[str, Tensor]:
+        return self._named({"curvature": self._curvature, "noise": self._noise, "error": self._error})
+
+    def _named(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {f"ensembling.{self._context.name}.{name}": each for name, each in tensors.items()}
+
+    @contextmanager
+    def around_loss(self) -> Iterator[None]:
+        network, used = self._network, {}
+
+        def note(mixing: Mixing) -> Tensor:
+            used[id(mixing.members)] = mixing.members
+            return mixing.mixed
+
+        self._make_shares_positive()  # a run may go on from one that had ended
+        network.mixing_hook = note
+        try:
+            yield
+        finally:
+            network.mixing_hook = None
+        self._penalise_variance(list(used.values()))
+
+    def _make_shares_positive(self) -> None:
+        for shares in (self._network.advantage_shares, self._network.value_shares):
+            shares.clamp_(min=_LEAST_SHARE)
+            shares /= shares.sum()
+
+    def _penalise_variance(self, used: list[Tensor]) -> None:
+        """In the coming backward pass, for these outputs of the members.
+
+        At each output, h is taken as the size of the loss's gradient there over that of a typical error. So it follows
+        the hooks' own weights, and is 0 wherever their loss ignores or masks an output.
+        """
+        shares = self._network.shares
+        to_mix, variances = self._is_same_kind * shares, []
+        unit = self._error * shares.sum()
+
+        def watch(members: Tensor) -> None:
+            deviations = members.detach() - to_mix @ members.detach()
+
+            def add_gradient(gradient: Tensor) -> Tensor:
+                curvature = gradient.sum(0).abs_() / unit
+                pull = deviations * torch.outer(shares, curvature)
+                variances.append(torch.vdot(pull.flatten(), deviations.flatten()) / 2)
+                self._context.log("member_variance", sum(variances[1:], variances[0]))
+                return pull.add_(gradient)
+
+            members.register_hook(add_gradient)
+
+        for members in used:
+            watch(members)
+
+    @torch.no_grad()
+    def add_gradients(self, steps_done: int) -> None:
+        """As in the square-root lasso (Belloni et al., 2011), penalties scale with the noise, and vanish without it."""
+        network, sample = self._network, self._context.sample
+        strength = lasso_strength(sample.training_rows, steps_done / self._context.steps)
+        for_values = self._curvature * self._noise * (strength / 2)
+        for_advantages = for_values * (_BOOTSTRAPPED_PENALTY if sample.bootstraps else 1)
+        penalties = network.penalties(for_advantages, for_values, strength)
+        for penalty in penalties:
+            penalty.add_gradient()
+        network.divide_gradients_by_shares()
+        if steps_done % _STEPS_BETWEEN_PENALTY_POINTS == 0:
+            self._context.log("weight_penalty", torch.stack([each.value() for each in penalties]).sum())
+
+    def after_step(self, steps_done: int) -> None:
+        network, context = self._network, self._context
+        every = max(context.steps // _REFITS, _LEAST_STEPS_BETWEEN_REFITS)
+        if not (steps_done % every == 0 or steps_done in (every // 4, context.steps)):
+            return
+        self._refit()
+        # Shares past 0 and 1 undo the penalties' shrinkage, but magnify errors. No step or target may ever see them.
+        if steps_done != context.steps or context.sample.bootstraps:
+            self._make_shares_positive()
+        for each in (*network.buffers(recurse=False), *self.state().values()):
+            context.broadcast(each)
+
+    def _refit(self) -> Expansion:
+        found = expand_objective(self._network, self._context, step=self._error.item())
+        if not found.is_informative:
+            return found
+        curvature = max(found.curvature, found.gradient_size / _LARGEST_ERROR)
+        self._curvature.fill_(curvature)
+        self._noise.fill_(found.gradient_noise / curvature)
+        self._error.fill_(max(found.gradient_size / curvature, _LEAST_ERROR))
+        if self._context.sample.is_held_out:
+            self._restack(found, temperature=found.gradient_noise**2 / curvature)
+        return found
+
+    def _restack(self, found: Expansion, temperature: float) -> None:
+        network, config = self._network, self._network.config
+        kinds = [members for members in (config.advantages, config.value_members) if members]
+        priors = [prior_shares(members).double().numpy() for members in kinds]
+        gradient, hessian = found.by_shares()
+        stacked = stack(found.shares, gradient / temperature, hessian / temperature, priors, list(map(plainest, kinds)))
+        advantages, values = torch.tensor(stacked, dtype=torch.float32).split(network.counts[:2])
+        network.advantage_shares.copy_(advantages)
+        network.value_shares.copy_(values)
+        network.evidence.fill_(found.evidence_for_personalising(stacked))
+
+
+class MainEnsembleRegularizer(EnsembleRegularizer):
+    """For `Trainer.network`, which also learns the logging policy and the noise."""
+
+    def __init__(self, network: MixedNetwork, context: TrainingContext) -> None:
+        super().__init__(network, context)
+        self._mean_weight = torch.ones_like(self._noise)
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | self._named({"mean_weight": self._mean_weight})
+
+    def row_weights(self, batch: Batch, target_mean: Tensor | None) -> Tensor | None:
+        """Noisy rows count for less. A weight depends on the state alone, so it biases no action's mean."""
+        if target_mean is None:
+            return None
+        return self._noise_weights(self._network.log_noise(batch.state).detach()) / self._mean_weight
+
+    def _noise_weights(self, log_noise: Tensor) -> Tensor:
+        return (-_WEIGHT_POWER * self._network.relative_log_noise(log_noise)).exp()
+
+    def penalty(self, batch: Batch, weights: Tensor, target_mean: Tensor | None) -> Tensor | None:
+        network, terms = self._network, {}
+        if network.config.pessimism:
+            terms["behaviour_loss"] = self._behaviour_loss(batch)
+        if target_mean is not None:
+            errors = network.mix_at(batch.state, batch.action) - network.centring.standardised(target_mean)
+            terms["noise_loss"] = self._noise_loss(batch, errors.detach())
+            # A distribution's loss hardly sees its mean where rewards are rare or skewed, yet the mean decides.
+            if network.head.size > 1:
+                terms["mean_error"] = _MEAN_WEIGHT * (weights * errors.square()).mean()
+        for name, term in terms.items():
+            self._context.log(name, term)
+        return sum(terms.values()) if terms else None  # type: ignore[return-value]
+
+    def _noise_loss(self, batch: Batch, errors: Tensor) -> Tensor:
+        """The negative log-likelihood of the errors' sizes, were they exponential."""
+        size = errors.abs() + _LEAST_ERROR
+        log_noise = self._network.log_noise(batch.state).clamp(min=-8)
+        return (batch.weight * (size * (-log_noise).exp() + log_noise)).mean()
+
+    def _behaviour_loss(self, batch: Batch) -> Tensor:
+        """A Poisson likelihood, whose optimum needs no softmax to say how likely one action is to be logged."""
+        log_ratios = torch.stack(self._network.log_ratios(batch.state)).clamp(-10, 10)
+        uniform = batch.allowed / batch.allowed.sum(1, keepdim=True)
+        logged = log_ratios.gather(2, batch.action[None, :, None].expand(2, -1, 1))
+        weight = batch.weight[:, None]
+        return ((weight * uniform * log_ratios.exp()).sum() - (weight * logged).sum()) / len(batch)
+
+    def _refit(self) -> Expansion:
+        network, sample, found = self._network, self._context.sample, super()._refit()
+        actions = min(sample.mean_actions, _MOST_ACTIONS)
+        network.standard_error.copy_(self._noise * (actions / sample.training_rows) ** 0.5)
+        weight = torch.cat([batch.weight for batch in sample.batches])
+        weight /= weight.sum()
+        network.usual_log_noise.copy_(weight @ found.log_noise)
+        self._mean_weight.copy_(weight @ self._noise_weights(found.log_noise))
+        return found
+
+    def curves(self) -> dict[str, float]:
+        network = self._network
+        found = {"noise": self._noise.item(), "evidence": network.evidence.item()}
+        found |= {f"advantage_{at}": share for at, share in enumerate(network.advantage_shares.tolist())}
+        found |= {f"value_{at}": share for at, share in enumerate(network.value_shares.tolist())}
+        return {f"ensemble/{name}": value for name, value in found.items()}
+
+    def warnings(self, chosen: Mapping[str, float], allowed: Mapping[str, float]) -> list[str]:
+        return [*self._simple_rule(chosen, allowed), *self._follows_the_logs()]
+
+    def _simple_rule(self, chosen: Mapping[str, float], allowed: Mapping[str, float]) -> Iterator[str]:
+        if len(chosen) < 2:
+            return
+        favourite = max(chosen, key=chosen.__getitem__)
+        share = chosen[favourite] / allowed[favourite]
+        takes = f"takes {favourite!r} in {share:.0%} of the states that allow it"
+        if share >= _ONE_ACTION_SHARE and chosen[favourite] > 0.5:
+            yield f"The logs give little support for personalising, so the policy falls back on one action: it {takes}."
+        elif self._context.sample.is_held_out and self._network.evidence < _LEAST_EVIDENCE:
+            yield (
+                "The validation split shows no clear gain from personalising, so the policy leans toward the best "
+                f"single action and may be no better than it. It {takes}."
+            )
+
+    def _follows_the_logs(self) -> Iterator[str]:
+        network, batch = self._network, self._context.sample.batches[0]
+        hopeful = best_action(network.values(batch.state), batch.allowed)
+        cautious = best_action(network.values_for_choosing(batch.state), batch.allowed)
+        changed = np.average((hopeful != cautious).cpu(), weights=batch.weight.cpu())
+        if changed > _CAUTIOUS_SHARE:
+            yield (
+                f"The logs explore too little to support {changed:.0%} of the choices that looked best, so there the "
+                "policy falls back toward what the logging policy mostly did. More exploration would let it do more."
+            )

@@ -1,0 +1,106 @@
+"""Spikes in the training loss, and the earlier weights that ship if the last ones are plainly worse."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.ndimage import median_filter
+from torch import Tensor
+
+from rlcore.evaluation.scores import reweighted
+from rlcore.run.monitor import Monitor
+
+_WINDOW = 15  # steps, whose median no few outlying rewards can move
+_SPIKE = 10  # times the first loss
+_PLAIN_GAP = 0.05  # in loss units; a smaller one does a policy little harm
+
+
+@dataclass(frozen=True)
+class Spike:
+    step: int  # of its peak
+    first_loss: float
+    peak_loss: float
+    has_ended: bool
+
+    def warning(self) -> str:
+        course = "It came down again" if self.has_ended else "It had not come down by the end"
+        return (
+            f"The training loss spiked: train/loss began at {self.first_loss:.3g} and reached {self.peak_loss:.3g} "
+            f"around step {self.step:,}. {course}. The optimisation is unstable: lower trainer.lr or trainer.tau, and "
+            "check any hooks of your own."
+        )
+
+
+def find_spike(losses: np.ndarray, last_step: int, loss_unit: float) -> Spike | None:
+    """`losses` are those of the steps up to `last_step`."""
+    if not len(losses):
+        return None
+    levels = median_filter(losses, _WINDOW)
+    first = min(losses[0], levels[0])
+    is_high = levels - first > (_SPIKE - 1) * max(abs(first), loss_unit)
+    if not is_high.any():
+        return None
+    peak = int(levels.argmax())
+    return Spike(last_step - len(losses) + 1 + peak, float(first), float(levels[peak]), has_ended=not is_high[-1])
+
+
+class Fallback:
+    """Remembers the policy's weights with the lowest held-out loss.
+
+    Targets move during training, so losses from different steps cannot be compared. Earlier weights are instead put
+    back into the trainer for a moment, and measured against today's targets.
+    """
+
+    def __init__(self, monitor: Monitor, saved: dict[str, Tensor]) -> None:
+        self._monitor, self._trainer = monitor, monitor.trainer
+        self.step = int(saved.pop("step", 0))
+        self._weights = saved
+
+    def state(self) -> dict[str, Tensor]:
+        return self._weights | {"step": torch.tensor(self.step)}
+
+    def consider(self) -> None:
+        """Keep the trainer's present weights, unless those that are kept are better."""
+        if not self._weights or self._gains().mean() <= 0:
+            self.step, self._weights = self._trainer.steps_done, self._copy_of_weights()
+
+    def is_plainly_better(self) -> bool:
+        """By a paired test of the rows' losses; and by the whole objective, since a penalty may cost some loss."""
+        if self.step in (0, self._trainer.steps_done):
+            return False
+        gains, objective = self._gains(), self._objective()
+        least_gain = _PLAIN_GAP * self._trainer.loss_unit + 3 * gains.std() / np.sqrt(len(gains))
+        with self._kept_weights():
+            return bool(gains.mean() > least_gain and self._objective() < objective)
+
+    def restore(self, network: torch.nn.Module) -> None:
+        network.load_state_dict(self._weights)
+
+    def _gains(self) -> np.ndarray:
+        """[rows]: how much lower each loss is under the kept weights."""
+        now = self._row_losses()
+        with self._kept_weights():
+            return now - self._row_losses()
+
+    def _objective(self) -> float:
+        with self._trainer.full_objective.held_out() as objective:
+            return objective(self._monitor.watched.batch).item()
+
+    def _row_losses(self) -> np.ndarray:
+        watched = self._monitor.watched
+        return reweighted(self._monitor.row_losses(watched), watched.weight)
+
+    def _copy_of_weights(self) -> dict[str, Tensor]:
+        weights = self._trainer.policy_network.state_dict()
+        return {name: each.cpu().contiguous().clone() for name, each in weights.items()}
+
+    @contextmanager
+    def _kept_weights(self) -> Iterator[None]:
+        network, own = self._trainer.policy_network, self._copy_of_weights()
+        self.restore(network)
+        try:
+            yield
+        finally:
+            network.load_state_dict(own)
