@@ -68,12 +68,11 @@ class Regularizer:
         """
         return None
 
-    def penalty(self, batch: Batch, weights: Tensor, target_mean: Tensor | None) -> Tensor | None:
+    def penalty(self, batch: Batch, target_mean: Tensor | None) -> Tensor | None:
         """A mean over the rows of a micro-batch, to add to the objective.
 
         Args:
-            batch: The micro-batch.
-            weights: `[B]`, by which the hooks' losses are multiplied: `batch.weight` times any `row_weights`.
+            batch: The micro-batch. A term should count each row by `batch.weight`.
             target_mean: `[B]`, from `Trainer.mean_of_target`; None unless the trainer has opted in.
         """
         return None

@@ -24,7 +24,7 @@ class ConservativePenalty(Regularizer):
     stiffness: Callable[[Batch], Tensor | float]
     log: Callable[[str, Tensor], None]
 
-    def penalty(self, batch: Batch, weights: Tensor, target_mean: Tensor | None) -> Tensor:
+    def penalty(self, batch: Batch, target_mean: Tensor | None) -> Tensor:
         logits = self.network.values(batch.state) / (_CQL_TEMPERATURE * self.spread)
         gaps = cql_penalty(logits, batch.action, batch.allowed) * (_CQL_TEMPERATURE * self.stiffness(batch))
         penalty = (batch.weight * gaps).mean()
@@ -39,7 +39,7 @@ class Imitation(Regularizer):
     imitator: QFunction
     log: Callable[[str, Tensor], None]
 
-    def penalty(self, batch: Batch, weights: Tensor, target_mean: Tensor | None) -> Tensor:
+    def penalty(self, batch: Batch, target_mean: Tensor | None) -> Tensor:
         logits = self.imitator.values(batch.state)
         loss = (batch.weight * masked_cross_entropy(logits, batch.action, batch.allowed)).mean()
         self.log("imitator_loss", loss)

@@ -92,7 +92,7 @@ class Objective:
         if weights is not batch.weight:
             hooks.log("weighted_loss", total)
         for regularizer in self.regularizers:
-            term = regularizer.penalty(batch, weights, target_mean)
+            term = regularizer.penalty(batch, target_mean)
             total = total if term is None else total + term
         return total
 

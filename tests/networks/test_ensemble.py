@@ -11,8 +11,8 @@ import rlcore
 from rlcore import Layout
 from rlcore.networks.ensemble.held_out import Expansion, expand_objective
 from rlcore.networks.ensemble.shrinkage import GroupLasso, Ridge
-from rlcore.networks.ensemble.towers import Towers
 from rlcore.networks.ensemble.stacking import stack
+from rlcore.networks.ensemble.towers import Towers
 from tests.helpers import QUICK_ENSEMBLE, TRAINERS, experiment, fit, offers, offers_config
 
 
@@ -190,6 +190,13 @@ def test_its_answers_agree_with_each_other(kind, dueling):
     with torch.no_grad():
         torch.testing.assert_close(network.values(batch.state), (returns * chances).sum(2), rtol=1e-4, atol=1e-4)
         assert not torch.allclose(network.values_for_choosing(batch.state), network.values(batch.state))
+
+
+def test_c51s_values_are_its_distributions_means_even_where_no_tilt_reaches_the_mix():
+    trainer, batch = trained("c51")
+    trainer.network.start.copy_(30 * torch.eye(51)[10])
+    returns, chances = trainer.network.head.distribution(trainer.network.outputs(batch.state))
+    torch.testing.assert_close(trainer.network.values(batch.state), (returns * chances).sum(2))
 
 
 @pytest.mark.parametrize("kind", [*TRAINERS, "iqn"])

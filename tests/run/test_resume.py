@@ -18,6 +18,7 @@ from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import rlcore
+from rlcore.run.checkpoints import Checkpoints
 from rlcore.run.folder import RunFolder
 from rlcore.run.yaml_files import read_yaml, to_yaml
 from tests.helpers import QUICK, RLCORE, ROOT, offers, offers_config, q_table, weights, write_config
@@ -31,6 +32,7 @@ LONG = {
     "trainer.bcq_threshold": 0.1,
 }
 LONG["trainer.type"] = f"{ROOT / 'examples' / 'rem.py'}:REMTrainer"
+RESUMED = ROOT / "tests" / "saved" / "resumed"
 
 
 def newest_step(run="run"):
@@ -152,8 +154,45 @@ def test_runs_saved_by_every_release_still_open(saved):
     assert rlcore.evaluate(run).episodes == RunFolder(run).read_evaluation().episodes
 
 
+def test_a_released_policy_that_wraps_an_ensemble_keeps_its_pessimism():
+    policy = rlcore.load_policy(ROOT / "tests" / "saved" / "v2" / "wrapped_policy", allow_code=True)
+    rlcore.save_policy(policy, "again")
+    expected = [
+        [0.010809999890625477, 0.020819999277591705],
+        [0.0012499999720603228, 0.029270000755786896],
+        [-0.0052999998442828655, 0.035349998623132706],
+    ]
+    for each in (policy, rlcore.load_policy("again", allow_code=True)):
+        assert each.q_values({"x": [-1.0, 0.0, 1.0]}).tolist() == [pytest.approx(row, abs=1e-4) for row in expected]
+
+
+@pytest.mark.parametrize("name", ["ensemble", "ensemble_c51", "ensemble_parametric"])
+def test_a_released_ensemble_resumes_with_all_that_it_learned(name):
+    """Its further steps follow today's training, which over 20 steps stays near its own release's."""
+    run = Path(shutil.copytree(ROOT / "tests" / "saved" / "v2", "release"), name)
+    saved, trainer = (
+        Checkpoints(run / "checkpoints").newest().part("trainer."),
+        rlcore.Experiment(run / "config.yaml").trainer(),
+    )
+    trainer.load_state_dict(saved)
+    loaded = trainer.state_dict()
+    never_used = ("unprecedented", "ensembling.imitator.mean_weight")
+    learned = [key for key in saved if key not in ("optimizer.structure", *never_used)]
+    torch.testing.assert_close(
+        {key: loaded[key] for key in learned}, {key: saved[key] for key in learned}, rtol=0, atol=0
+    )
+
+    assert resumed_steps(run / "config.yaml", ["run.steps=40", "run.evaluate=false"]) == list(range(21, 41))
+    found, reached = (
+        safetensors.torch.load(weights(run)),
+        safetensors.torch.load_file(RESUMED / f"v2-{name}.safetensors"),
+    )
+    entry = "network.body.towers.entry"
+    torch.testing.assert_close(found[entry], reached[entry], rtol=0, atol=0.01)
+
+
 @pytest.mark.parametrize(
-    "reached", sorted((ROOT / "tests" / "saved" / "resumed").iterdir()), ids=lambda path: path.stem
+    "reached", [each for each in sorted(RESUMED.iterdir()) if "ensemble" not in each.name], ids=lambda path: path.stem
 )
 @pytest.mark.parametrize("only_the_logs", [False, True])
 def test_a_saved_run_resumes_to_the_weights_that_its_own_release_reaches(reached, only_the_logs):

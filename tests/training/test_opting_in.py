@@ -12,7 +12,7 @@ from tests.helpers import QUICK_ENSEMBLE, experiment, fit, offers, offers_config
 from trainers import C51Trainer, DQNTrainer, IQNTrainer, QRDQNTrainer
 
 ALWAYS = {"loss", "grad_norm", "network/member_variance", "network/weight_penalty", "network/behaviour_loss"}
-OPTED_IN = {"weighted_loss", "network/noise_loss", "network/mean_error"}
+OPTED_IN = {"network/noise_loss", "network/mean_error"}
 
 
 def first_step(kind, **settings):
@@ -30,6 +30,11 @@ def test_every_term_is_logged_and_those_that_need_the_targets_mean_are_opted_int
     for hook in ("compute_target", "compute_loss", "build_head"):
         assert set(first_step(overriding(base, hook))) == ALWAYS
         assert set(first_step(overriding(base, hook, mean_of_target=base.mean_of_target))) == ALWAYS | OPTED_IN
+
+
+def test_dqn_opts_into_weights_against_the_noise():
+    assert set(first_step(DQNTrainer)) == ALWAYS | {"weighted_loss", "network/noise_loss"}
+    assert set(first_step(overriding(DQNTrainer, "compute_target"))) == ALWAYS
 
 
 def test_a_mixin_that_overrides_a_hook_opts_out():
@@ -140,7 +145,7 @@ class Decay(rlcore.Regularizer):
     def __init__(self, network, context):
         self.network, self.context = network, context
 
-    def penalty(self, batch, weights, target_mean):
+    def penalty(self, batch, target_mean):
         term = (self.network.level - 5).square().sum()
         self.context.log("decay", term)
         return 1000 * term

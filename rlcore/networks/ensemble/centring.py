@@ -12,6 +12,8 @@ _NEWTON_STEPS, _LEAST_SLOPE = 5, 0.02
 class Shift:
     """For outputs that are values themselves: adding to them all moves their mean."""
 
+    is_exact = True  # whether `centred` reaches any mean that it is asked for
+
     def __init__(self, head: Head, scale: ValueScale) -> None:
         self.head, self.scale = head, scale
         self.value_is_mean = type(head).output is Head.output and type(head).value is Head.value
@@ -38,6 +40,7 @@ class Tilt(Shift):
     """For logits over fixed atoms: an exponential tilt moves their mean, and keeps the mass on the same atoms."""
 
     head: CategoricalHead
+    is_exact = False  # a sharp distribution, or a mean beyond the atoms, is left a little short
 
     def __init__(self, head: CategoricalHead, scale: ValueScale) -> None:
         super().__init__(head, scale)

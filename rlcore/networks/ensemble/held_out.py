@@ -1,8 +1,9 @@
 """The objective on held-out rows, expanded to second order in the ensemble's shares.
 
 Gradients come from autograd, at whichever outputs the hooks use. The curvature at each output is a secant of that
-gradient, over a step of random sign (Hutchinson's estimator of a diagonal). A step as large as a typical error also
-gives losses with a kink their expected curvature, and it is exact for a squared error.
+gradient, over a step of random sign (Hutchinson's estimator of a diagonal). Unlike a second derivative, a secant
+gives a loss with a kink its expected curvature. It only sets how strongly the members are regularised, and how far a
+refit moves their shares.
 """
 
 from collections.abc import Callable

@@ -107,7 +107,10 @@ class MixedNetwork(QNetwork):
 
     def values(self, state: State) -> Tensor:
         hidden = self._activations(state)
-        return self._values_around(self._mix(hidden, state), hidden, state)
+        mixed = self._mix(hidden, state)
+        if self.centring.is_exact:
+            return self._values_around(mixed, hidden, state)
+        return self.head.value(self._raw(mixed, self._shapes(hidden, state)), self.scale)
 
     def at(self, state: State, action: Tensor) -> Tensor:
         check_action(state, action)
@@ -119,10 +122,10 @@ class MixedNetwork(QNetwork):
         return self.head.output(self._raw(self._mix(hidden, state), self._shapes(hidden, state)), self.scale)
 
     def values_for_choosing(self, state: State) -> Tensor:
-        if not self.config.pessimism:
-            return self.values(state)
         hidden = self._activations(state)
-        return self._values_around(self._mix(hidden, state) - self._pessimism(hidden, state), hidden, state)
+        mixed = self._mix(hidden, state)
+        cautious = mixed - self._pessimism(hidden, state) if self.config.pessimism else mixed
+        return self._values_around(cautious, hidden, state)
 
     def init_from_data(self, sample: LogSample) -> None:
         self.body.towers.place_ramps(sample.features)

@@ -12,6 +12,7 @@ bounded below. Neither term can move the minimum of the hooks' loss, other than 
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ _STEPS_BETWEEN_PENALTY_POINTS = 10  # its value costs as much as its gradient
 _LEAST_SHARE = 1e-4
 # In units of the returns' spread. Smaller errors all count alike, and a loss with no curvature counts as the largest.
 _LEAST_ERROR, _LARGEST_ERROR = 0.03, 4.0
+_SECANT_STEP = 0.2  # of a typical error. A longer one takes C51's mean past the edge of its atoms.
 _MEAN_WEIGHT = 2.0  # beside a distribution's own loss
 # Inverse variances would take 2. The tower predicts the errors' mean size, which for rare events is itself a variance.
 _WEIGHT_POWER = 1.5
@@ -98,7 +100,7 @@ class EnsembleRegularizer(Regularizer):
                 curvature = gradient.sum(0).abs_() / unit
                 pull = deviations * torch.outer(shares, curvature)
                 variances.append(torch.vdot(pull.flatten(), deviations.flatten()) / 2)
-                self._context.log("member_variance", sum(variances[1:], variances[0]))
+                self._context.log("member_variance", reduce(torch.add, variances))
                 return pull.add_(gradient)
 
             members.register_hook(add_gradient)
@@ -133,7 +135,7 @@ class EnsembleRegularizer(Regularizer):
             context.broadcast(each)
 
     def _refit(self) -> Expansion:
-        found = expand_objective(self._network, self._context, step=self._error.item())
+        found = expand_objective(self._network, self._context, step=_SECANT_STEP * self._error.item())
         if not found.is_informative:
             return found
         curvature = max(found.curvature, found.gradient_size / _LARGEST_ERROR)
@@ -167,15 +169,17 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
         return super().state() | self._named({"mean_weight": self._mean_weight})
 
     def row_weights(self, batch: Batch, target_mean: Tensor | None) -> Tensor | None:
-        """Noisy rows count for less. A weight depends on the state alone, so it biases no action's mean."""
-        if target_mean is None:
-            return None
-        return self._noise_weights(self._network.log_noise(batch.state).detach()) / self._mean_weight
+        """A distribution's loss already counts a wide one for less, so there only `mean_error` is weighted."""
+        return None if target_mean is None or self._network.head.size > 1 else self._noise_weights(batch)
 
-    def _noise_weights(self, log_noise: Tensor) -> Tensor:
+    def _noise_weights(self, batch: Batch) -> Tensor:
+        """Noisy rows count for less. A weight depends on the state alone, so it biases no action's mean."""
+        return self._precision(self._network.log_noise(batch.state).detach()) / self._mean_weight
+
+    def _precision(self, log_noise: Tensor) -> Tensor:
         return (-_WEIGHT_POWER * self._network.relative_log_noise(log_noise)).exp()
 
-    def penalty(self, batch: Batch, weights: Tensor, target_mean: Tensor | None) -> Tensor | None:
+    def penalty(self, batch: Batch, target_mean: Tensor | None) -> Tensor | None:
         network, terms = self._network, {}
         if network.config.pessimism:
             terms["behaviour_loss"] = self._behaviour_loss(batch)
@@ -184,10 +188,11 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
             terms["noise_loss"] = self._noise_loss(batch, errors.detach())
             # A distribution's loss hardly sees its mean where rewards are rare or skewed, yet the mean decides.
             if network.head.size > 1:
+                weights = batch.weight * self._noise_weights(batch)
                 terms["mean_error"] = _MEAN_WEIGHT * (weights * errors.square()).mean()
         for name, term in terms.items():
             self._context.log(name, term)
-        return sum(terms.values()) if terms else None  # type: ignore[return-value]
+        return reduce(torch.add, terms.values()) if terms else None
 
     def _noise_loss(self, batch: Batch, errors: Tensor) -> Tensor:
         """The negative log-likelihood of the errors' sizes, were they exponential."""
@@ -210,7 +215,7 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
         weight = torch.cat([batch.weight for batch in sample.batches])
         weight /= weight.sum()
         network.usual_log_noise.copy_(weight @ found.log_noise)
-        self._mean_weight.copy_(weight @ self._noise_weights(found.log_noise))
+        self._mean_weight.copy_(weight @ self._precision(found.log_noise))
         return found
 
     def curves(self) -> dict[str, float]:
