@@ -1,7 +1,7 @@
 """Random Ensemble Mixture (Agarwal, Schuurmans and Norouzi, 2020), with a head of its own.
 
-The network gives several estimates of each Q-value, and each step trains one random convex mix of them. The head
-adds a twist: the policy may distrust actions on which the estimates disagree.
+The network gives several estimates of each Q-value, and each step trains one random convex mix of them, whose
+target maximises that same mix. The head adds a twist: the policy may distrust actions on which the estimates disagree.
 """
 
 import torch
@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rlcore import Batch, Head, Trainer, TrainerConfig, ValueScale
-from rlcore.functional import td_loss
+from rlcore.functional import best_action, td_loss
 
 
 class EnsembleHead(Head):
@@ -22,6 +22,7 @@ class EnsembleHead(Head):
 
 
 class REMConfig(TrainerConfig):
+    double: bool = False  # as in the authors' code
     members: int = Field(16, ge=2)
     caution: float = Field(0.0, ge=0)
 
@@ -33,12 +34,19 @@ class REMTrainer(Trainer):
         return EnsembleHead(size=self.config.members, caution=self.config.caution)
 
     def compute_target(self, batch: Batch) -> Tensor:
-        next_values = self.target_network.at(batch.next_state, self.next_action(batch))
-        return batch.reward[:, None] + batch.discount[:, None] * next_values
+        shares, action = self.shares(batch), batch.next_action
+        if self.config.target == "max":
+            chooser = self.network if self.config.double else self.target_network
+            choosable = self.choosable(batch.next_state, batch.next_allowed)
+            action = best_action(chooser.outputs(batch.next_state) @ shares, choosable)
+        return batch.reward + batch.discount * (self.target_network.at(batch.next_state, action) @ shares)
 
     def compute_loss(self, batch: Batch, target: Tensor) -> Tensor:
-        shares = torch.rand(self.config.members, device=target.device)
-        shares /= shares.sum()
         estimates = self.network.at(batch.state, batch.action)
         self.log("disagreement", estimates.std(1))
-        return td_loss(estimates @ shares, target @ shares)
+        return td_loss(estimates @ self.shares(batch), target)
+
+    def shares(self, batch: Batch) -> Tensor:
+        """This step's mix, which the target and the loss must have in common."""
+        drawn = torch.rand(self.config.members, generator=torch.Generator().manual_seed(self.steps_done))
+        return (drawn / drawn.sum()).to(batch.reward)

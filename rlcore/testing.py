@@ -78,7 +78,7 @@ class _Bench:
     ) -> None:
         self._cls, self._extras = cls, extras
         self._config: Any = plugins.config_class(cls).parse({"lr": 0.01, "tau": 0.1, **config}, "trainer")
-        section = network_section(network, is_plain=self._config.plain)
+        section = network_section(network, is_plain=dict(self._config)["plain"])
         actions = Layout(_ACTIONS) if cls.parametric else _ACTIONS
         self._blueprint = Blueprint(network_class(section.type), section, Layout(_FEATURES), actions)
         self.items = torch.eye(_ACTIONS) if cls.parametric else None

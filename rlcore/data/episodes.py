@@ -207,7 +207,7 @@ class EpisodeCutter:
         for name in self.config.reward_weights:
             reward = rows[name].filter(found)
             is_zero = False if values.is_nested(reward.type) else values.as_numbers(reward) == 0
-            found[found.copy()] = is_zero | ~values.has_value(reward)
+            found[found.copy()] = is_zero | ~values.has_number(reward)
         return found
 
     def _same_id_as_next(self, rows: pa.RecordBatch, report: Report) -> Marks:

@@ -15,7 +15,7 @@ def read_numbers(
     """The column, and the rows that hold a number or nothing. The others are reported."""
     column = rows[name]
     numbers = np.full(len(rows), np.nan) if values.is_nested(column.type) else values.as_amounts(column)
-    other = np.isnan(numbers) & values.has_value(column)
+    other = np.isnan(numbers) & values.has_number(column)
     holds = "a list or struct" if values.is_nested(column.type) else "text"
     fix = "write plain numbers, with no unit or currency sign, and remove any row of totals or units."
     report(other, name, f"{role} that is {holds} and no number", fix)

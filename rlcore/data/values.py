@@ -99,8 +99,11 @@ def as_amounts(column: pa.Array) -> NDArray[np.floating]:
     return np.fmax(numbers, as_flags(column)) if pa.types.is_string(column.type) else numbers
 
 
-def has_value(column: pa.Array) -> NDArray[np.bool_]:
-    """Where a column of numbers or times holds something other than a spelling of "missing"."""
+def has_number(column: pa.Array) -> NDArray[np.bool_]:
+    """Where a column of numbers or times holds something other than a spelling of "missing".
+
+    It is never for labels, of which `none` and `NA` are as good as any.
+    """
     if pa.types.is_string(column.type):
         return truths(pc.invert(pc.match_substring_regex(pc.utf8_trim_whitespace(column), MISSING_NUMBER)))
     return ~is_null(column)

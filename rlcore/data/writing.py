@@ -160,7 +160,7 @@ class StoreWriter:
         rows, marks = self.rows.slice(start, stop, [name]), self.episodes["flags"][start:stop]
         weight = read_finite(rows, name, "a weight", report).astype(np.float32)
         fix = "give the number of episodes that this one stands for, or leave the episode out."
-        report(values.has_value(rows[name]) & (weight <= 0), name, "a weight that is not above 0", fix)
+        report(values.has_number(rows[name]) & (weight <= 0), name, "a weight that is not above 0", fix)
         just_before = read_finite(self.rows.slice(max(start - 1, 0), max(start, 1), [name]), name, "", ignore)
         before = np.append(just_before, weight[:-1]).astype(np.float32)
         changes = (weight != before) & (weight > 0) & (before > 0) & ~flags.has(marks, flags.FIRST)

@@ -80,4 +80,4 @@ class CategoricalHead(Head):
 @cache
 def _atoms(v_min: float, v_max: float, size: int, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
-        return torch.linspace(v_min, v_max, size, device=device)
+        return torch.linspace(v_min, v_max, size, dtype=torch.float32, device=device)

@@ -1,6 +1,7 @@
 """The earlier rows that a policy with a history sees: found in a table, or handed over with one state."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rlcore.data.problems import FILE, Problems, Report
 from rlcore.data.reading.logs import Logs
 from rlcore.data.sorting import ID, order_keys, with_sort_keys
 from rlcore.errors import DataError, listing
+from rlcore.policy.plain import as_plain, as_row
 
 
 class TableHistory:
@@ -38,7 +40,7 @@ class TableHistory:
             report = within(is_recalled, problems.reporter(rows))
             for name in history.never_missing:
                 fix = "only an episode's last row may lack it, since the policy sees what came before."
-                report(~values.has_value(rows[name]), name, "no value, though the episode goes on,", fix)
+                report(_is_missing(rows[name], step, name), name, "no value, though the episode goes on,", fix)
             columns = {name: rows[name] for name in history.columns} | {HAS_ROW: pa.array(np.ones(len(rows)))}
             self._recalled = step.encode(columns, report)
 
@@ -46,6 +48,12 @@ class TableHistory:
         """`now` holds the encoded features of the table's rows from `start` on."""
         rows = np.arange(start, start + len(now))
         return with_history(self._encoder, now, rows, self._previous.__getitem__, self._recalled.__getitem__)
+
+
+def _is_missing(column: pa.Array, step: Encoder, name: str) -> NDArray[np.bool_]:
+    if any(each.kind == "label" and each.path == [name] for each in step.features):
+        return values.is_null(values.as_text(column))
+    return ~values.has_number(column)
 
 
 def _read(logs: Logs, history: History, step: Encoder) -> pa.RecordBatch:
@@ -92,29 +100,29 @@ def _previous_rows(rows: pa.RecordBatch, history: History, report: Report) -> ND
     for name in (each for each in history.ends if each in rows.schema.names):
         ended = np.full(len(rows), np.nan) if values.is_nested(rows[name].type) else values.as_flags(rows[name])
         fix = "use true and false, or 1 and 0; null counts as false."
-        report(np.isnan(ended) & values.has_value(rows[name]), name, "a flag that is neither true nor false", fix)
+        report(np.isnan(ended) & values.has_number(rows[name]), name, "a flag that is neither true nor false", fix)
         follows &= ended[earlier] != 1
     previous = np.full(len(rows), -1)
     previous[later[follows]] = earlier[follows]
     return previous
 
 
-def lagged_values(history: History, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def lagged_values(history: History, rows: Iterable[Any]) -> dict[str, Any]:
     """`rows` are the episode so far, oldest first."""
-    if not isinstance(rows, Sequence) or not all(hasattr(each, "keys") for each in rows[-history.steps :]):
+    if not isinstance(rows, Iterable) or isinstance(rows, str) or hasattr(rows, "keys"):
         raise DataError("history must be a list of the episode's earlier rows, oldest first, each a dict by column.")
+    latest = deque(enumerate(rows, 1), history.steps)
     found: dict[str, Any] = {}
     for lag in range(1, history.steps + 1):
-        row = rows[-lag] if lag <= len(rows) else dict.fromkeys(history.columns)
-        if lag <= len(rows):
-            absent = [name for name in history.columns if name not in row]
-            if absent := absent or [name for name in history.never_missing if is_missing(row[name])]:
-                raise DataError(f"Row {len(rows) - lag + 1} of the history has no value for {listing(absent)}.")
+        row = _earlier_row(history, *latest[-lag]) if lag <= len(latest) else dict.fromkeys(history.columns)
         found |= {lagged(name, lag): row[name] for name in history.columns}
-        found[lagged(HAS_ROW, lag)] = float(lag <= len(rows))
+        found[lagged(HAS_ROW, lag)] = float(lag <= len(latest))
     return found
 
 
-def is_missing(value: Any) -> bool:
-    is_nan = isinstance(value, float | np.floating) and value != value
-    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+def _earlier_row(history: History, number: int, given: Any) -> Mapping[str, Any]:
+    row = as_row(given, "Each row of history")
+    absent = [name for name in history.columns if name not in row]
+    if absent := absent or [name for name in history.never_missing if as_plain(row[name]) in (None, "")]:
+        raise DataError(f"Row {number} of the history has no value for {listing(absent)}.")
+    return row

@@ -1,8 +1,9 @@
 """A trained policy, over raw rows."""
 
+import copy
 import logging
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -21,8 +22,9 @@ from rlcore.data.config import columns_in
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.parts import as_table
 from rlcore.errors import ConfigError, DataError, option
-from rlcore.policy.earlier import is_missing, lagged_values
+from rlcore.policy.earlier import lagged_values
 from rlcore.policy.model import PolicyModel
+from rlcore.policy.plain import as_plain, as_row
 from rlcore.policy.rows import Answer, Rows, answers, require_columns
 from rlcore.settings import label_text
 
@@ -70,9 +72,9 @@ class Policy:
     @property
     def columns(self) -> list[str]:
         """The columns that it needs."""
-        return self._model.codec.columns
+        return list(self._model.codec.columns)
 
-    @cached_property
+    @property
     def actions(self) -> list[Any]:
         """Every action, as the logs spell it; none where actions are their own features."""
         actions = self._model.codec.actions
@@ -121,18 +123,18 @@ class Policy:
         state: Mapping[str, Any],
         rng: random.Random | np.random.Generator | None = None,
         *,
-        allowed: Sequence[Any] | None = None,
-        history: Sequence[Mapping[str, Any]] | None = None,
+        allowed: Collection[Any] | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
     ) -> Decision:
         """`sample` for one state, without the cost of a table.
 
         Args:
-            state: Its values, by column.
+            state: Its values by column, as a dict, a named tuple or a pandas Series.
             rng: The source of the draw, where the policy is not greedy.
             allowed: The actions to choose among.
             history: With `data.history`, the episode's earlier rows, oldest first; `[]` at its start.
         """
-        model = self._model
+        model, state = self._model, as_row(state, "The state")
         _note_consulted(model)
         if model.codec.history:
             earlier = lagged_values(model.codec.history, self._no_history if history is None else history)
@@ -146,21 +148,22 @@ class Policy:
             own = None
         columns = [*model.codec.encoder.columns, *columns_in(own)]
         require_columns(columns, state)
+        state = {name: as_plain(state[name], name in self._columns_with_fields) for name in columns}
         masks = [] if own is None else [state[own] if isinstance(own, str) else self._eligible(state, own)]
-        masks += [] if allowed is None else [_plain(list(allowed) if isinstance(allowed, set) else allowed)]
+        masks += [] if allowed is None else [as_plain(allowed, _ALLOWED in self._columns_with_fields)]
         features, mask = model.codec.encoder.encode_one(state), self._mask_of(masks)
         if features is None or mask is None:
-            row = {name: [_plain(state[name])] for name in columns}
+            row = {name: [state[name]] for name in columns}
             row[_ALLOWED] = [None] if allowed is None else masks[-1:]
             seed = rng.getrandbits(63) if rng else None
             return Decision(**self.sample(row, seed, allowed=None if allowed is None else _ALLOWED).to_pylist()[0])
         with torch.inference_mode():
             choice = model.chooser(State(torch.from_numpy(np.array([features], np.float32)), model.items), mask)
         if model.chooser.is_greedy:
-            return Decision(self.actions[int(choice.best)], 1.0)
+            return self._decision(int(choice.best), 1.0)
         probabilities = choice.probabilities[0].tolist()
         (drawn,) = (rng or random).choices(range(len(probabilities)), probabilities)
-        return Decision(self.actions[drawn], probabilities[drawn])
+        return self._decision(drawn, probabilities[drawn])
 
     def with_risk(self, risk: float | None) -> "Policy":
         """A policy that chooses by the mean of the worst share `risk` of the returns (CVaR); None for the mean.
@@ -175,6 +178,24 @@ class Policy:
         `sample` and `act` draw them, and give their propensities; `predict`'s `action` stays the best one.
         """
         return Policy(configured(self._model, epsilon=epsilon))
+
+    def _decision(self, place: int, propensity: float) -> Decision:
+        return Decision(copy.copy(self._spellings[place]), propensity)  # an action in parts is a dict
+
+    @cached_property
+    def _spellings(self) -> list[Any]:
+        return self.actions
+
+    @cached_property
+    def _columns_with_fields(self) -> set[str]:
+        """Those that hold structs or maps, or lists of actions that are."""
+        codec = self._model.codec
+        found = {each.path[0] for each in codec.encoder.features if len(each.path) > 1}
+        if isinstance(codec.actions, LabelledActions):
+            has_fields = pa.types.is_struct(codec.actions.spelt.type)
+        else:
+            has_fields = any(len(each.path) > 1 for each in codec.actions.encoder.features)
+        return found | {_ALLOWED, *columns_in(codec.allowed_column)} if has_fields else found
 
     @cached_property
     def _flat(self) -> "Policy":
@@ -224,12 +245,12 @@ class Policy:
     def _matrix(self, states: Any, field: str, fill: float, allowed: str | None) -> np.ndarray:
         def entries(rows: Rows) -> dict[str, pa.Array]:
             found = getattr(rows.choice(self._model.chooser), field)
-            columns = rows.spelling_index if self.actions else torch.arange(found.shape[1]).expand_as(found)
+            columns = rows.spelling_index if self._spellings else torch.arange(found.shape[1]).expand_as(found)
             return {"columns": rows.listed(columns), "values": rows.listed(found)}
 
         table = self._answer(states, entries, allowed, as_frame=False)
         lengths, columns = values.entries(values.whole(table["columns"]))
-        matrix = np.full((len(table), len(self.actions) or columns.to_numpy().max(initial=-1) + 1), fill, np.float32)
+        matrix = np.full((len(table), len(self._spellings) or columns.to_numpy().max(initial=-1) + 1), fill, np.float32)
         matrix[values.owners(lengths), columns.to_numpy()] = values.whole(table["values"]).flatten().to_numpy()
         return matrix
 
@@ -295,13 +316,3 @@ def _note_consulted(model: PolicyModel) -> None:
     models = _consulted.get()
     if models is not None and not any(each is model for each in models):
         models.append(model)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list) and value and all(isinstance(each, tuple) and len(each) == 2 for each in value):
-        value = dict(value)  # as Arrow spells a map
-    if isinstance(value, Mapping):
-        return {label_text(key): _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(each) for each in value]
-    return None if is_missing(value) else value

@@ -149,8 +149,8 @@ def _no_answers(model: PolicyModel, kept: Types, answer: Answer) -> pa.RecordBat
     """No rows, in the schema that rows would have."""
     actions = model.codec.actions
     spellings = actions.spelt if isinstance(actions, LabelledActions) else pa.nulls(1)
-    items = torch.zeros(1, actions.encoder.layout.width) if actions.encoder else None
-    state = State(torch.zeros(1, model.codec.encoder.layout.width), items)
+    items = torch.zeros(1, actions.encoder.layout.width).float() if actions.encoder else None
+    state = State(torch.zeros(1, model.codec.encoder.layout.width).float(), items)
     shape = (1, 1 if actions.encoder else len(spellings))
     with torch.inference_mode():
         places = torch.zeros(shape, dtype=torch.long)

@@ -43,8 +43,9 @@ class _Description(BaseModel):
     choice: PolicyConfig
     tariff: Tariff | None = None
     savings: list[dict[str, Any]] = []  # recipes
-    checksums: dict[str, str] = {}  # of the binary files; format 1 has none
+    checksums: dict[str, str] = {}  # of the other files. Format 1 has none, and format 2 none of the code
     code_files: list[str] = []
+    checksum: str = ""  # of all the above; formats 1 and 2 have none
 
 
 def save_policy(policy: Policy, folder: str | os.PathLike[str]) -> None:
@@ -110,6 +111,11 @@ def _write(model: PolicyModel, folder: Path) -> ClassNamer:
     if model.trained_on is not None:
         np.save(folder / _TRAINED_ON, model.trained_on, allow_pickle=False)
     network, imitator = recipe_of(chooser.network, namer), recipe_of(chooser.imitator, namer)
+    savings = recipe_of(chooser.prices.networks, namer) if chooser.prices else []
+    for place, source in namer.bundle.files.items():
+        (folder / _CODE / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / _CODE / place).write_bytes(source)
+    files = sorted(each for each in folder.rglob("*") if each.is_file())
     description = _Description(
         codec=model.codec,
         network=network,
@@ -118,14 +124,12 @@ def _write(model: PolicyModel, folder: Path) -> ClassNamer:
         bcq_threshold=chooser.bcq_threshold,
         choice=chooser.config,
         tariff=chooser.prices.tariff if chooser.prices else None,
-        savings=recipe_of(chooser.prices.networks, namer) if chooser.prices else [],
-        checksums={each.name: _checksum(each) for each in sorted(folder.iterdir())},
+        savings=savings,
+        checksums={each.relative_to(folder).as_posix(): _content_checksum(each) for each in files},
         code_files=[Path(_CODE, place).as_posix() for place in namer.bundle.files],
     )
+    description.checksum = _own_checksum(json.loads(description.model_dump_json()))
     (folder / _DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
-    for place, source in namer.bundle.files.items():
-        (folder / _CODE / place).parent.mkdir(parents=True, exist_ok=True)
-        (folder / _CODE / place).write_bytes(source)
     return namer
 
 
@@ -134,14 +138,29 @@ def _checksum(file: Path) -> str:
         return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
+def _content_checksum(file: Path) -> str:
+    """Version control may change the ends of the lines of code, which changes nothing that it does."""
+    if file.suffix != ".py":
+        return _checksum(file)
+    return hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest()
+
+
+def _own_checksum(saved: dict[str, Any]) -> str:
+    """Of a description's other values, however its text is laid out."""
+    return hashlib.sha256(json.dumps(saved | {"checksum": ""}, sort_keys=True).encode()).hexdigest()
+
+
 def damage_in(folder: Path) -> str | None:
     """What is wrong with a policy's files, as far as can be told without loading it."""
     saved = _saved_description(folder)
+    has_checksum = "checksum" in saved or saved.get("format_version", 1) not in (1, 2)
+    if has_checksum and saved.get("checksum") != _own_checksum(saved):
+        return f"{_DESCRIPTION} does not match its checksum"
     checksums = saved.get("checksums", {})
     for name in [_DESCRIPTION, _WEIGHTS, *checksums, *saved.get("code_files", [])]:
         if not (folder / name).is_file():
             return f"{name} is missing"
-        if name in checksums and _checksum(folder / name) != checksums[name]:
+        if name in checksums and _content_checksum(folder / name) != checksums[name]:
             return f"{name} does not match its checksum"
     return None if saved else f"{_DESCRIPTION} cannot be read"
 

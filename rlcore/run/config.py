@@ -64,7 +64,7 @@ class RunConfig(Settings):
     precision: Literal["fp32", "bf16"] = Field(
         "fp32", description="`bf16` runs the network's body so; targets stay float32."
     )
-    compile: bool = Field(False, description="Use `torch.compile`, which needs a C++ compiler.")
+    compile: bool = Field(False, description="Use `torch.compile`, which needs a C++ compiler. Not for the ensemble.")
     checkpoint_every: int = Field(1000, ge=1, description="Steps between checkpoints.")
     keep_checkpoints: int = Field(3, ge=2, description="How many of the newest stay; at least 2.")
     log_every: int = Field(100, ge=1, description="Steps averaged into a point of the training curves.")

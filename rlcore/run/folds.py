@@ -16,7 +16,7 @@ from rlcore.policy.saving import damage_in, policy_digest, read_policy, saved_ch
 from rlcore.run.fitting import fit
 from rlcore.run.folder import RunFolder
 from rlcore.run.panels import Panel
-from rlcore.run.rollout import for_rollout
+from rlcore.run.rollout import for_rollout, kept_policy
 from rlcore.run.setup import Setup
 from rlcore.training.workers import Workers
 
@@ -44,10 +44,10 @@ def fit_folds(folder: RunFolder, setup: Setup) -> Iterator[PolicyModel]:
     split = setup.config.data.split
     fold, places = episode_folds(setup.store, split), folder.folds_of(split.folds or 0)
     for at, place in enumerate(places):
-        if not damage_in(place) and saved_choice(place) == setup.config.policy:
-            yield read_policy(place, allow_code=True)  # the config that is being run names that code itself
+        kept = kept_policy(place)
+        if kept and kept.chooser.config == setup.config.policy:
+            yield kept
             continue
-        logger.info("Training for fold %d of %d.", at + 1, len(places))
         store = holding_out(setup.store, fold == at)
         if not len(store.train):
             raise DataError(
@@ -55,18 +55,25 @@ def fit_folds(folder: RunFolder, setup: Setup) -> Iterator[PolicyModel]:
                 "few long streams set data.split.by to time in place of folds."
             )
         own = Setup(setup.config, store)
-        fitted = fit(own, own.trainer(Workers()))
-        assert fitted
-        policy = for_rollout(own, fitted.policy)
+        logger.info("%s for fold %d of %d.", "Calibrating" if kept else "Training", at + 1, len(places))
+        policy = for_rollout(own, kept or _trained(own), earlier=kept)
         write_policy(policy, place)
         yield policy
 
 
+def _trained(setup: Setup) -> PolicyModel:
+    fitted = fit(setup, setup.trainer(Workers()))
+    assert fitted
+    return fitted.policy
+
+
 def read_folds(folder: RunFolder, folds: int, allow_code: bool) -> Sequence[PolicyModel]:
-    places = folder.folds_of(folds)
-    if any(map(damage_in, places)) or folder.status().get("policy") != policy_digest(folder.policy):
+    places, choice = folder.folds_of(folds), saved_choice(folder.policy)
+    are_current = not any(damage_in(each) or saved_choice(each) != choice for each in places)
+    if not are_current or folder.status().get("policy") != policy_digest(folder.policy):
         raise ConfigError(
-            f"{folder.path} holds no policies for its folds that were trained as its policy was. Train them with "
-            f"run.evaluate on and {option('resume')}, or judge the policy on other logs with {option('data', '...')}."
+            f"{folder.path} holds no policies for its folds that were trained and calibrated as its policy was. Finish "
+            f"them with run.evaluate on and {option('resume')}, or judge the policy on other logs with "
+            f"{option('data', '...')}."
         )
     return [read_policy(each, allow_code) for each in places]

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from rlcore.networks.q_function import QFunction
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.prices import Prices, Tariff
+from rlcore.policy.saving import read_policy
 from rlcore.run.calibration import Calibration
 from rlcore.run.config import Config
 from rlcore.run.fitting import Fit, fit
@@ -31,21 +33,29 @@ TIES = (
 )
 
 
-def for_rollout(setup: Setup, model: PolicyModel) -> PolicyModel:
-    """`model` under the whole of the config's `policy` section."""
+def kept_policy(folder: Path) -> PolicyModel | None:
+    """The policy that the run being trained has already written there, unless it is damaged or will not load."""
+    try:
+        return read_policy(folder, allow_code=True)  # the config that is being run names that code itself
+    except ConfigError:
+        return None
+
+
+def for_rollout(setup: Setup, model: PolicyModel, earlier: PolicyModel | None = None) -> PolicyModel:
+    """`model` under the whole of the config's `policy` section. What an `earlier` one learned of costs is kept."""
     trained, config = model.chooser, setup.config.policy
     limits = limits_of(config, setup.store)
-    prices = _unset_prices(setup, limits) if limits else None
+    prices = _unset_prices(setup, limits, _learned_savings(earlier)) if limits else None
     chooser = Chooser(trained.network, trained.imitator, trained.bcq_threshold, config, prices).eval()
     return replace(model, chooser=chooser.priced(_tariff(setup, chooser, limits)) if limits else chooser)
 
 
-def rolled_out(setup: Setup, fitted: Fit) -> Fit:
+def rolled_out(setup: Setup, fitted: Fit, earlier: PolicyModel | None) -> Fit:
     """With the validation value and the warnings of the policy that ships."""
     config = setup.config
     if config.policy == config.policy.for_training():
         return fitted
-    policy, value = for_rollout(setup, fitted.policy), None
+    policy, value = for_rollout(setup, fitted.policy, earlier), None
     if fitted.validation_value:
         selector = Selector(setup.transitions, config.data.memory_limit)
         selector.look(policy.chooser, fitted.step)
@@ -54,14 +64,22 @@ def rolled_out(setup: Setup, fitted: Fit) -> Fit:
     return Fit(policy, fitted.step, value, fitted.warnings + [TIES] * draws_among_ties)
 
 
-def _unset_prices(setup: Setup, limits: list[Limit]) -> Prices:
+def _learned_savings(model: PolicyModel | None) -> dict[str, QFunction]:
+    """By the metric's name."""
+    if not (model and model.chooser.prices):
+        return {}
+    return dict(zip(model.chooser.config.budget, model.chooser.prices.networks, strict=True))
+
+
+def _unset_prices(setup: Setup, limits: list[Limit], learned: dict[str, QFunction]) -> Prices:
     caps, budgets = [each for each in limits if each.is_cap], [each for each in limits if not each.is_cap]
     tariff = Tariff(
         by_action={each.place: 0.0 for each in caps},
         by_cost=[0.0] * len(budgets),
         banned=[each.place for each in caps if not each.amount],
     )
-    return Prices(tariff, [_savings(setup, each) for each in budgets], len(setup.store.codec.labels))
+    savings = [learned[each.name] if each.name in learned else _savings(setup, each) for each in budgets]
+    return Prices(tariff, savings, len(setup.store.codec.labels))
 
 
 def _savings(setup: Setup, budget: Limit) -> QFunction:

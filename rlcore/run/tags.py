@@ -12,7 +12,7 @@ _DESCRIPTIONS = {
     "actions_chosen/": "This action's share of the policy's choices, in the logged states.",
     "q_values/logged_return": "The boosted return that followed each decision in the logs.",
     "q_values/logged_action": "Q of the logged action. It is sick if it climbs past any possible return.",
-    "q_values/best_action": "Q of the policy's choice, without pessimism. Far above the logged action's, it rests on untried actions.",
+    "q_values/best_action": "Q of the policy's choice. Far above the logged action's, it rests on untried actions.",
     "q_values/target": "The mean of what the trainer's compute_target gives.",
     "q_values/td_error": "The target less Q of the logged action. It should come to lie around 0.",
     "q_values/return_distribution": "The returns that the network predicts for the logged actions.",

@@ -26,7 +26,7 @@ from rlcore.run.identity import identity_of, logs_digest, require_same
 from rlcore.run.inheriting import resuming
 from rlcore.run.observers import Observer, load_observer
 from rlcore.run.recording import FolderRecorder
-from rlcore.run.rollout import rolled_out
+from rlcore.run.rollout import kept_policy, rolled_out
 from rlcore.run.setup import Setup
 from rlcore.run.threads import threads, threads_for
 from rlcore.training.workers import Workers, choose_device, join_workers
@@ -159,22 +159,10 @@ def _check(config: Config, workers: Workers, resume: bool, overwrite: bool) -> N
         )
     if run.patience and not (run.evaluate and config.data.split.validation):
         raise ConfigError("run.patience stops by the estimated value, so it needs run.evaluate and a validation split.")
-    if run.compile:
-        _require_compiler(choose_device(run.device))
     if run.init_from and run.dir and Path(run.init_from) in (Path(run.dir), Path(run.dir, "policy")):
         raise ConfigError(
             f"run.init_from must be another run than run.dir. To train this one further, use {option('resume')}."
         )
-
-
-def _require_compiler(device: torch.device) -> None:
-    try:
-        torch.compile(torch.sin)(torch.zeros(2, device=device))
-    except Exception as error:  # its backends share no class of error
-        raise ConfigError(
-            "run.compile: torch.compile does not work here; on a CPU it needs a C++ compiler. Install one, or turn "
-            f"run.compile off. ({str(error).splitlines()[0][:200]})"
-        ) from None
 
 
 def _starting_point(folder: RunFolder, setup: Setup, identity: dict, judge: bool) -> tuple[Checkpoint | None, bool]:
@@ -226,7 +214,7 @@ def _begin(
 ) -> FolderRecorder:
     config, store = setup.config, setup.store
     folder.begin(config, fresh=checkpoint is None)
-    if checkpoint and checkpoint.step < config.run.steps:  # they were trained for the run's earlier length
+    if folder.status().get("steps") != config.run.steps:  # they were trained for the run's earlier length
         folder.forget_folds()
     logger.info(
         "%s on %s transitions, for %s steps in all. To watch: tensorboard --logdir %s",
@@ -239,7 +227,8 @@ def _begin(
 
 
 def _finish(folder: RunFolder, setup: Setup, identity: dict, fitted: Fit, faults: list[str], judge: bool) -> Run:
-    fitted = rolled_out(setup, fitted)
+    is_own = setup.config.policy.budget and folder.status().get("policy") == policy_digest(folder.policy)
+    fitted = rolled_out(setup, fitted, earlier=kept_policy(folder.policy) if is_own else None)
     for warning in fitted.warnings:
         logger.warning("%s", warning)
     add_warnings(folder.tensorboard, setup.config.run.steps, fitted.warnings)

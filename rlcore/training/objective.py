@@ -1,5 +1,6 @@
 """What a trainer minimises: its hooks' loss, and the terms of its regularizers."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -18,6 +19,12 @@ from rlcore.networks.reuse import reusing
 from rlcore.training.randomness import seeded_by_step
 from rlcore.training.task import Task
 from rlcore.training.watching import Watch
+
+logger = logging.getLogger(__name__)
+_NOT_COMPILED = (
+    "run.compile is ignored, because a network that adds its own terms to the objective, as the default ensemble does, "
+    "takes longer to compile than to train. It applies to network.type: mlp."
+)
 
 
 class Hooks(Protocol):
@@ -41,6 +48,17 @@ def overrides_after(cls: type, method: str, *hooks: str) -> bool:
     return any(hook in vars(each) for each in later for hook in hooks)
 
 
+def _compiled(loss: Callable[[Batch], Tensor], device: torch.device) -> Callable[[Batch], Tensor]:
+    try:
+        torch.compile(torch.sin)(torch.zeros(2, device=device))
+    except Exception as error:  # its backends share no class of error
+        raise ConfigError(
+            "run.compile: torch.compile does not work here; on a CPU it needs a C++ compiler. Install one, or turn "
+            f"run.compile off. ({str(error).splitlines()[0][:200]})"
+        ) from None
+    return torch.compile(loss)
+
+
 class Objective:
     def __init__(
         self, hooks: Hooks, task: Task, regularizers: list[Regularizer], watch: Watch, has_opted_in: bool
@@ -53,8 +71,11 @@ class Objective:
         self._networks = [each for each in hooks.modules.modules() if isinstance(each, QNetwork)]
         for network in self._networks:
             network.low_precision = task.low_precision
-        self._loss: Callable[[Batch], Tensor] = torch.compile(self.loss) if task.compile else self.loss
-        self.regularizers = [*regularizers, *self._networks_regularizers()]
+        of_networks = list(self._networks_regularizers())
+        self.regularizers = [*regularizers, *of_networks]
+        if task.compile and of_networks:
+            logger.warning(_NOT_COMPILED)
+        self._compiled = _compiled(self.loss, task.device) if task.compile and not of_networks else None
         self.has_opted_in = has_opted_in
 
     def _networks_regularizers(self) -> Iterator[Regularizer]:
@@ -72,10 +93,10 @@ class Objective:
     def training_loss(self, batch: Batch) -> Tensor:
         """The `loss` of one micro-batch, ready for its backward pass."""
         with ExitStack() as blocks:
-            blocks.enter_context(reusing(() if self._task.compile else self._networks))
+            blocks.enter_context(reusing(() if self._compiled else self._networks))
             for regularizer in self.regularizers:
                 blocks.enter_context(regularizer.around_loss())
-            return self._loss(batch)
+            return (self._compiled or self.loss)(batch)
 
     def loss(self, batch: Batch) -> Tensor:
         """In loss units."""

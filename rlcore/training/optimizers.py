@@ -45,7 +45,8 @@ class _QuickAdam(torch.optim.Adam):
 
 def configured_optimizer(parameters: list[nn.Parameter], config: TrainerConfig) -> Optimizer:
     if config.optimizer == "adam":
-        can_fuse = parameters[0].device.type in ("cpu", "cuda")
+        # The fused kernel pairs elements by their place in memory.
+        can_fuse = parameters[0].device.type in ("cpu", "cuda") and all(each.is_contiguous() for each in parameters)
         return _QuickAdam(parameters, config.lr, fused=True) if can_fuse else torch.optim.Adam(parameters, config.lr)
     return (torch.optim.RMSprop if config.optimizer == "rmsprop" else torch.optim.SGD)(parameters, config.lr)
 
@@ -66,6 +67,12 @@ class Descent:
     def __init__(self, optimizer: Optimizer, known: list[nn.Parameter], config: TrainerConfig) -> None:
         if not isinstance(optimizer, Optimizer):
             raise ConfigError(f"build_optimizer must return a torch.optim.Optimizer, not a {type(optimizer).__name__}.")
+        closure = inspect.signature(optimizer.step).parameters.get("closure")
+        if closure and closure.default is closure.empty:
+            raise ConfigError(
+                f"build_optimizer returned {type(optimizer).__name__}, which must compute the loss several times in a "
+                "step. A trainer's targets and batches change at every step, so use a first-order optimizer, like Adam."
+            )
         self.optimizer, self._config = optimizer, config
         self._step = optimizer.step_quickly if isinstance(optimizer, _QuickAdam) else optimizer.step
         self._multiples = [float(group["lr"]) / config.lr for group in optimizer.param_groups]
@@ -134,6 +141,15 @@ class Descent:
         ]
         state = {int(key) if key.isdigit() else key: each for key, each in loaded["state"].items()}
         self.optimizer.load_state_dict({"state": state, "param_groups": groups})
+        self._restore_strides()
+
+    def _restore_strides(self) -> None:
+        """A checkpoint's tensors are contiguous, but a fused optimizer needs each moment laid out as its parameter."""
+        for parameter in self._parameters:
+            state = self.optimizer.state.get(parameter, {})
+            for key, moment in state.items():
+                if isinstance(moment, Tensor) and moment.shape == parameter.shape and not parameter.is_contiguous():
+                    state[key] = torch.empty_like(parameter, dtype=moment.dtype).copy_(moment)
 
     def _from_format_1(self, saved: Mapping[str, Tensor]) -> dict[int, dict[str, Tensor]]:
         """It kept each kind of moment as one flat tensor, in which every parameter's part was padded."""

@@ -158,9 +158,9 @@ def test_a_released_policy_that_wraps_an_ensemble_keeps_its_pessimism():
     policy = rlcore.load_policy(ROOT / "tests" / "saved" / "v2" / "wrapped_policy", allow_code=True)
     rlcore.save_policy(policy, "again")
     expected = [
-        [0.010809999890625477, 0.020819999277591705],
-        [0.0012499999720603228, 0.029270000755786896],
-        [-0.0052999998442828655, 0.035349998623132706],
+        [0.01081, 0.02082],
+        [0.00125, 0.02927],
+        [-0.0053, 0.03535],
     ]
     for each in (policy, rlcore.load_policy("again", allow_code=True)):
         assert each.q_values({"x": [-1.0, 0.0, 1.0]}).tolist() == [pytest.approx(row, abs=1e-4) for row in expected]

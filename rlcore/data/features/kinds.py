@@ -161,7 +161,7 @@ class Numbers(Feature):
                 )(column)[None]
             if pa.types.is_string(column.type):
                 fix = "correct these values, or list the column in data.categorical if it holds labels."
-                report(np.isnan(raw[0]) & values.has_value(column), self.path[0], f"text that is no {self.kind}", fix)
+                report(np.isnan(raw[0]) & values.has_number(column), self.path[0], f"text that is no {self.kind}", fix)
         if (infinite := np.isinf(raw)).any():
             report(infinite.any(0), self.path[0], "an infinite value", "use a finite value, or null for missing.")
         return raw

@@ -34,7 +34,7 @@ def _tidy(cells: pa.Array) -> pa.Array:
     """Trimmed, with each spelling of a missing number as null."""
     trimmed = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
     ends_in_digit = pc.ascii_is_decimal(pc.utf8_slice_codeunits(trimmed, -1))  # far cheaper than the pattern
-    return pc.if_else(values.has_value(cells), trimmed, None) if ends_in_digit.false_count else trimmed
+    return pc.if_else(values.has_number(cells), trimmed, None) if ends_in_digit.false_count else trimmed
 
 
 @dataclass

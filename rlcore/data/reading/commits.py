@@ -9,14 +9,14 @@ from urllib.parse import unquote
 from rlcore.errors import DataError
 
 _TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
-_TABLE_LOG = re.compile(r"(.*?/)(_delta_log|\.hoodie|metadata(?=/[^/]*\.metadata\.json$))(?:/|$)")
+_TABLE_LOG = re.compile(r"(.*?/)(_delta_log|\.hoodie|metadata(?=/[^/]*\.metadata\.json(?:\.gz)?$))(?:/|$)")
 _STREAM_LOG = re.compile(r"(.*/)_spark_metadata/\d+(?:\.compact)?")
 _JOB_LOG = re.compile(r"(.*/)_(started|committed)_(\d+)")
 _JOB_FILE = re.compile(r"(.*/)[^/]*-tid-(\d+)\b[^/]*")
 
 # Where, in a folder above a file, a log that speaks of the file could be.
-LOG_FOLDERS = ["_delta_log", ".hoodie", "_spark_metadata"]
-LOG_FILES = ["metadata/*.metadata.json", "_spark_metadata/*", "_started_*", "_committed_*"]
+LOG_FOLDERS = [*_TABLES, "_spark_metadata"]
+LOG_FILES = ["metadata/*.metadata.json*", "_spark_metadata/*", "_started_*", "_committed_*"]
 
 
 def refuse_tables(paths: list[str], around: Iterable[str], scheme: str) -> None:

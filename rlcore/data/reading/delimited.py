@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from rlcore.data.reading import spaces
+from rlcore.data.reading import foreign, spaces
 from rlcore.data.reading.cells import CellType
 from rlcore.data.reading.files import File
 from rlcore.data.reading.json_lines import open_text
@@ -43,6 +43,7 @@ class CsvPart(Part):
 
     @cached_property
     def _encoding(self) -> str:
+        foreign.refuse_file(self.name, self.file.start())  # whatever its name says
         with self.file.reading(), self.file.open() as stream:
             text = open_text(stream)
             try:

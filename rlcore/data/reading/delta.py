@@ -1,6 +1,5 @@
 """Which files make up a Delta Lake table's current version, as the `deltalake` package reads its log."""
 
-import re
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ import pyarrow.fs as fs
 from rlcore.errors import DataError
 
 LOG = "_delta_log"
-_VERSIONED = re.compile(r"(\d{20})\.(.*)")
 
 
 class Piece(NamedTuple):
@@ -40,7 +38,7 @@ def current_pieces(filesystem: Any, root: str, infos: list[Any], name: str) -> d
     options = ParquetReadOptions(coerce_int96_timestamp_unit="us")
     # deltalake is shown a copy of the log, so that a store is reached in one way, with one set of credentials.
     with tempfile.TemporaryDirectory() as copy:
-        _copy_log(filesystem, root, infos, Path(copy, LOG))
+        _copy_log(filesystem, root, infos, Path(copy))
         try:
             table = DeltaTable(copy)
             below_root = fs.SubTreeFileSystem(root, filesystem)
@@ -64,12 +62,10 @@ def current_pieces(filesystem: Any, root: str, infos: list[Any], name: str) -> d
 
 
 def _copy_log(filesystem: Any, root: str, infos: list[Any], to: Path) -> None:
-    """From its latest checkpoint on, which stands for all that came before."""
-    paths = [info.path for info in infos if info.path == f"{root}/{LOG}/{info.base_name}"]
-    entries = {path: found for path in paths if (found := _VERSIONED.fullmatch(path.rpartition("/")[2]))}
-    start = max((entry[1] for entry in entries.values() if entry[2] == "checkpoint.parquet"), default="")
-    to.mkdir()
-    for path, entry in entries.items():
-        if entry[1] >= start:
-            with filesystem.open_input_stream(path) as stream:
-                (to / entry[0]).write_bytes(stream.read())
+    """All of it, since which checkpoints, sidecars and commits count is for deltalake to say."""
+    for info in infos:
+        parts = info.path.removeprefix(f"{root}/").split("/")
+        if info.is_file and parts[0] == LOG and ".." not in parts:
+            to.joinpath(*parts[:-1]).mkdir(parents=True, exist_ok=True)
+            with filesystem.open_input_stream(info.path, compression=None) as stream:
+                to.joinpath(*parts).write_bytes(stream.read())

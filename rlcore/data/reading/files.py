@@ -203,8 +203,6 @@ def _sniffed(file: File) -> File:
 def _named(file: File) -> list[File]:
     """A file that the user named is read whatever it is called."""
     file = file if file.format else _sniffed(file)
-    if not file.format:
-        foreign.refuse_file(file.name, file.start())
     return [replace(file, format=file.format or "csv")] if file.size else []
 
 

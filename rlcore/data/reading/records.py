@@ -22,6 +22,12 @@ def whole_records(text: IO[str], name: str, separator: str, padded: bool, width:
     line, warned = 1, False
     size = max(_BLOCK_CHARACTERS, 2**12 * width)  # each block costs something for each column
     while block := text.read(size) + text.readline():
+        if separator != " " and (escaped := _backslash_escape(block, separator)):  # R's are read, in spaces.py
+            line += block.count("\n", 0, escaped.start())
+            raise DataError(
+                f"{name}, line {line}: a quote inside a cell is escaped by a backslash, as Spark writes it, where CSV "
+                "doubles the quote. Write the file as Parquet, or in Spark with .option('escape', '\"')."
+            )
         at = 0 if '"' in block else len(block)
         while (at := within_lines.match(block, at).end()) < len(block):  # type: ignore[union-attr]
             while not (cell := _QUOTED.match(block, at)) and len(block) - at < _LONGEST_CELL:
@@ -35,6 +41,17 @@ def whole_records(text: IO[str], name: str, separator: str, padded: bool, width:
             at = cell.end()
         yield block, line
         line += block.count("\n")
+
+
+def _backslash_escape(block: str, separator: str) -> re.Match[str] | None:
+    """The first line that is no valid CSV, but would be if a backslash escaped a quote."""
+
+    def line_of(quoted: str) -> str:
+        cell = rf'(?: *"(?:{quoted})*+"|[^"{re.escape(separator)}\n]*+)'
+        return rf"{cell}(?:{re.escape(separator)}{cell})*+$"
+
+    standard, escaped = line_of(r'[^"\n]|""'), line_of(r'[^"\\\n]|\\.')
+    return re.search(rf"(?m)^(?!{standard}){escaped}", block) if '\\"' in block else None
 
 
 def _looks_like_rows(block: str, cell: re.Match[str], separator: str, width: int) -> bool:

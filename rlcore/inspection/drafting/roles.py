@@ -108,7 +108,7 @@ def draft_bad_rows(sheet: Sheet) -> None:
     sample = sheet.sample
     is_missing = np.zeros(sample.rows, bool)
     for name in sheet["reward"]:
-        is_missing |= ~values.has_value(sample[name])
+        is_missing |= ~values.has_number(sample[name])
     for name in sheet["action"]:
         has_none = values.is_null(sample[name] if sample.is_nested(name) else values.as_text(sample[name]))
         # In an episode, a row with no action holds the final state.

@@ -111,7 +111,8 @@ class Towers(nn.Module):
         if self.entry is not None:
             inputs = numbers
             if self.has_few:  # doubled, to be about as far apart as the two sides of a standardised number
-                inputs = torch.cat([numbers, 2.0 * (features.index_select(0, self.columns) == self.matches)])
+                one_hot = (features.index_select(0, self.columns) == self.matches).to(features.dtype)
+                inputs = torch.cat([numbers, 2 * one_hot])
             total = torch.addmm(self.entry_bias.view(-1, 1), self.entry.flatten(0, 1), inputs).view(
                 self.count, -1, rows
             )

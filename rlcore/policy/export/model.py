@@ -104,10 +104,10 @@ def build_model(policy: PolicyModel) -> tuple[Any, list[Input], list[Input]]:
 
 def _export_network(policy: PolicyModel, inline_width: int) -> Any:
     free, actions = torch.export.Dim.DYNAMIC, len(policy.codec.labels) or 5
-    examples = [torch.zeros(3, policy.codec.encoder.layout.width), torch.ones(3, actions, dtype=torch.bool)]
+    examples = [torch.zeros(3, policy.codec.encoder.layout.width).float(), torch.ones(3, actions, dtype=torch.bool)]
     shapes = [{0: free}, {0: free}]
     if inline_width:
-        examples.append(torch.zeros(3, actions, inline_width))
+        examples.append(torch.zeros(3, actions, inline_width).float())
         shapes[1:] = [{0: free, 1: free}, {0: free, 1: free}]
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
