@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +19,17 @@ from rlcore.cli import main
 from rlcore.data.prepare import prepare
 from rlcore.training import workers
 from rlcore.training.randomness import seeded_by_step
-from tests.helpers import QUICK, ROOT, TRAINERS, experiment, offers, offers_config, weights, write_config
+from tests.helpers import (
+    QUICK,
+    QUICK_ENSEMBLE,
+    ROOT,
+    TRAINERS,
+    experiment,
+    offers,
+    offers_config,
+    weights,
+    write_config,
+)
 
 
 @pytest.mark.parametrize("kind", [*TRAINERS, "iqn"])
@@ -31,6 +42,37 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(kind, network):
     trainer = type(on_cpu)(on_cpu.config, replace(on_cpu.task, device=meta))
     metrics = trainer.step(next(prepared.batches()).to(meta))
     assert all(each.is_meta for each in [*metrics.values(), *trainer.modules.state_dict().values()])
+
+
+class WithoutFloat64(torch.Tensor):
+    """As on MPS. Whatever is computed from one is one too, until `cpu` brings it to the host."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), named=None):
+        result = super().__torch_function__(function, types, arguments, named)
+        if function is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        assert not (isinstance(result, torch.Tensor) and result.dtype == torch.float64), function
+        return result
+
+
+@pytest.mark.parametrize("kind", ["dqn", "parametric_dqn", "c51"])
+def test_training_makes_no_float64_on_its_device(kind):
+    prepared = experiment(offers_config(trainer=kind), {"network.type": "ensemble", "run.steps": 20})
+    trainer = prepared.trainer()
+    for name, buffer in list(trainer.network.named_buffers(recurse=False)):
+        setattr(trainer.network, name, buffer.as_subclass(WithoutFloat64))
+    for batch in islice(prepared.batches(), 20):
+        trainer.step(batch)
+    assert trainer.network.evidence != 0  # so the shares were refitted
+    with pytest.raises(AssertionError):
+        trainer.network.shares.double()
+
+
+def test_the_ensemble_says_that_it_is_not_compiled(monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", mock.Mock())
+    rlcore.train(offers_config(), QUICK_ENSEMBLE | {"run.compile": True})
+    assert "run.compile is ignored" in caplog.text and not torch.compile.called
 
 
 def test_the_runs_own_gpu_is_seeded():

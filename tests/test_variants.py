@@ -12,6 +12,7 @@ import torch
 
 import rlcore
 from examples import prioritised_replay
+from examples.rem import REMTrainer
 from rlcore.testing import check_trainer
 from tests.helpers import (
     NO_SPLIT,
@@ -141,6 +142,33 @@ def test_prioritised_replay_revisits_surprises_without_biasing_their_mean(monkey
     assert q_table(prioritised_replay.train(prepared), states)[0]["a"] == pytest.approx(1, abs=0.25)
     assert torch.stack(shares).mean() > 10 / 200
     assert q_table(prioritised_replay.train(prepared, beta=0), states)[0]["a"] > 3
+
+
+def test_prioritised_replay_keeps_the_logs_own_weights():
+    """The rows that pay nothing each stand for nine."""
+    config = bandit("dqn", x=[0] * 200, action=["a"] * 200, reward=[1, 0] * 100, w=[1, 9] * 100)
+    policy = prioritised_replay.train(experiment(config, LEARNS | {"data.weight": "w"}))
+    assert q_table(policy, pa.table({"x": [0]}))[0]["a"] == pytest.approx(0.1, abs=0.02)
+
+
+def test_prioritised_replay_draws_from_more_rows_than_float32_can_count():
+    priorities = torch.ones(2**24 + 2)
+    priorities[-1] = 2**24
+    drawn = prioritised_replay.draw(priorities, 1000, torch.Generator().manual_seed(0))
+    assert (drawn == 2**24 + 1).float().mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_rems_target_maximises_the_mix_that_its_loss_trains():
+    prepared = experiment(offers_config(trainer=REMTrainer), QUICK)
+    trainer, batch = prepared.trainer(), next(prepared.batches())
+    shares = trainer.shares(batch)
+    mixed = (trainer.target_network.outputs(batch.next_state) @ shares).masked_fill(~batch.next_allowed, -torch.inf)
+    target = trainer.compute_target(batch)
+    torch.testing.assert_close(target, batch.reward + batch.discount * mixed.amax(1))
+    errors = trainer.network.at(batch.state, batch.action) @ shares - target
+    torch.testing.assert_close(trainer.compute_loss(batch, target), errors.square())
+    trainer.step(batch)
+    assert not torch.equal(trainer.shares(batch), shares)
 
 
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])

@@ -279,8 +279,10 @@ def read_catalogue(
         faults.append(f"The catalogue has {logs.rows:,} rows; it must have from 1 to {limits.CATALOGUE_ITEMS:,}.")
     if faults:
         raise DataError("\n".join(faults).replace("the logs have", "the catalogue has"))
+    types = logs.types([config.key, *features], [config.key, *categorical])
     text = [*([config.key] if keys_are_text else []), *(encoder.text_columns if encoder else [])]
-    types = logs.types([config.key, *features], [config.key, *categorical]) | dict.fromkeys(text, pa.string())
+    text += logs.with_words([config.key, *([] if encoder else categorical)])
+    types |= dict.fromkeys(text, pa.string())
     as_labels = [config.key, *categorical, *(name for name, rule in overrides.items() if rule.kind == "label")]
     rows = pa.concat_batches(list(batches_by_role(logs, types, as_labels, [] if encoder else features)))
     keys = values.as_text(rows[config.key])

@@ -1,5 +1,7 @@
 """How much of what a policy could do the logs have tried."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +22,12 @@ def state_keys(store: Store, rows: NDArray[np.int64]) -> Hashes:
         offers = store.actions.offer_keys(rows)
         return features if offers is None else mix(features) + offers
 
-    return np.concatenate([keys(rows[part]) for part in chunks(len(rows), max(1, 2**22 // store.row_bytes))])
+    return np.concatenate([keys(part) for part in _in_parts(store, rows)])
+
+
+def _in_parts(store: Store, rows: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
+    """Few enough rows at a time that their states take a few megabytes."""
+    return (rows[part] for part in chunks(len(rows), max(1, 2**22 // store.row_bytes)))
 
 
 def untried_share(store: Store) -> float:
@@ -40,10 +47,13 @@ def is_small_world(store: Store) -> bool:
 def episode_ids(store: Store) -> list[int]:
     """The label columns that do no more than name an episode: what is learned of one serves no other."""
     rows, layout = _some_training_rows(store), store.codec.encoder.layout
+    if not layout.vocabularies:
+        return []
+    every_label = np.concatenate([store.state[part][:, layout.numbers :].copy() for part in _in_parts(store, rows)])
     begins = np.diff(np.searchsorted(store.episode_start, rows, "right"), prepend=-1) != 0
 
     def names_episodes(column: int) -> bool:
-        labels = store.state[rows, column].astype(np.int64)
+        labels = every_label[:, column - layout.numbers].astype(np.int64)
         changes = np.diff(labels, prepend=-1) != 0
         episodes_with = np.bincount(labels[begins], minlength=labels.max() + 1)
         return not (changes & ~begins).any() and (episodes_with[labels] == 1).mean() > _ID_SHARE

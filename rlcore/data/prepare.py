@@ -176,7 +176,7 @@ def _read(
     for name in filter(None, [*ids, *config.order, config.terminal, config.truncated]):
         if values.is_nested(types[name]):
             raise DataError(f"Column {name!r} must hold one plain value in each row, not {types[name]}.")
-    text = set(codec.text_columns if codec else [])
+    text = set(codec.text_columns) if codec else logs.with_words([*labels, *action_columns], config.actions or ())
     text |= {partner for name, partner in roles.next_features.items() if name in text or types[name] == pa.string()}
     if codec and isinstance(codec.actions, LabelledActions):
         storages = codec.actions.combination.stored_as if codec.actions.combination else [codec.actions.stored_as]

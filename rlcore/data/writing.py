@@ -112,7 +112,8 @@ class StoreWriter:
             fault, fix = "no allowed action in a final state", "list them there too, or mark the episode terminal."
             self._reporter(rows, source, is_next_state)(here.offer.lengths == 0, config.allowed_columns[0], fault, fix)
         action = action_in(rows, config.action_columns, config.action_columns)
-        report(self._missing(action, here.key), config.action_columns[0], "a null action", "log the action taken.")
+        fix = "log the action taken. If a word such as NA among numbers is an action, list it in data.actions."
+        report(self._missing(action, here.key), config.action_columns[0], "a null action", fix)
         columns: dict[str, np.ndarray] = {
             "outcomes": self._outcomes(rows, report),
             "source": source,

@@ -36,5 +36,5 @@ def means_by(kind: Indices, values: np.ndarray, weight: Floats) -> Floats:
     return quotient(np.bincount(kind, weight * values), np.bincount(kind, weight))
 
 
-def pieces(rows: Indices, at_once: int = 8192) -> Iterator[Indices]:
+def pieces(rows: Indices, at_once: int = 2048) -> Iterator[Indices]:
     return filter(len, np.array_split(rows, 1 + len(rows) // at_once))

@@ -257,9 +257,12 @@ class Sample:
 
 
 def rows_within(store: Store, memory_limit: int) -> int:
-    """About how many rows an evaluation can hold: a few hundred numbers for each, and the policy's probabilities."""
+    """About how many rows an evaluation can hold, with a quarter of the limit left for working memory."""
     for_the_models = 2000 if len(store) > len(store.episode_start) else 900
-    return max(1, int(memory_limit / (for_the_models + 100 * store.outcomes.shape[1] + 40 * store.actions.mean_width)))
+    for_the_states = 4 * store.state.shape[1]  # with their history
+    for_the_policy = 40 * store.actions.mean_width  # its probabilities, and the logging policy's
+    row_bytes = for_the_models + for_the_states + for_the_policy + 100 * store.outcomes.shape[1]
+    return max(1, int(0.75 * memory_limit / row_bytes))
 
 
 def load_sample(store: Store, split: str, discounting: Discounting, most_rows: int) -> Sample | None:

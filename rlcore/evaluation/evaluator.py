@@ -108,6 +108,7 @@ class Evaluator:
         assert comparison.lift
         verdict, reason = decide(comparison.lift, len(logged.first), min_lift)
 
+        rules = self._rules if baselines else []  # before the shares, whose model would add to their memory
         labels = self._store.codec.labels
         shares = Shares(self.episodes, ours) if labels else None
         constraints = [self._constraint(each, shares, outcomes, logs) for each in limits]
@@ -131,9 +132,7 @@ class Evaluator:
             effective_sample_size=reward.terms.cumulative.effective_sample_size,
             estimators=estimates,
             metrics=dict(zip(names, by_metric, strict=True)),
-            baselines=[Baseline(name, value_of(rule), lift_of(_undrifted(policy), rule)) for name, rule in self._rules]
-            if baselines
-            else [],
+            baselines=[Baseline(name, value_of(rule), lift_of(_undrifted(policy), rule)) for name, rule in rules],
             action_shares=dict(zip(labels, shares.by_item.tolist(), strict=True)) if shares else {},
             constraints=constraints,
             exploration_cost=None if without_exploring is None else self._loss(policy, without_exploring),

@@ -116,18 +116,24 @@ class Lookahead:
         smallest = np.argsort(counts, kind="stable")
         labelled = smallest[np.cumsum(counts[smallest]) <= _MOST_LABELS]
 
-        learned, given, leading, coarse = [], [], [], []
-        for piece in pieces(np.arange(len(self._choices))):
-            inputs = self._inputs(piece)
+        def parts(rows: Indices) -> list[Tensor]:
+            inputs = self._inputs(rows)
             hidden = self._hidden(inputs)
             principal = components(hidden)[:, 1:]
             labels = [one_hot(inputs[:, numbers + at].long(), counts[at]) for at in labelled]
-            learned.append(torch.cat([self._head(hidden), principal], 1))
-            given.append(torch.cat([ramps_of(inputs[:, ramped], knots), *labels], 1))
-            leading.append(torch.cat([principal[:, :_LEADING], inputs[:, ramped]], 1))
-            coarse.append(torch.cat([ramps_of(inputs[:, ramped], coarse_knots), *labels], 1))
-        features, factors = torch.cat([_standardised(torch.cat(learned)), torch.cat(given)], 1), torch.cat(coarse)
-        return features, _standardised(torch.cat(leading)), factors - factors.mean(0)
+            return [
+                torch.cat([self._head(hidden), principal, ramps_of(inputs[:, ramped], knots), *labels], 1),
+                torch.cat([principal[:, :_LEADING], inputs[:, ramped]], 1),
+                torch.cat([ramps_of(inputs[:, ramped], coarse_knots), *labels], 1),
+            ]
+
+        # Filled in place, since these are the largest arrays of a verdict.
+        features, leading, factors = (torch.empty(len(self._choices), each.shape[1]) for each in parts(np.arange(1)))
+        for piece in pieces(np.arange(len(self._choices))):
+            features[piece], leading[piece], factors[piece] = parts(piece)
+        learned = self._head.out_features + components(self._hidden(sample[:1])).shape[1] - 1
+        features[:, :learned] = _standardised(features[:, :learned])
+        return features, _standardised(leading), factors.sub_(factors.mean(0))
 
     @cached_property
     def _pairs(self) -> Tensor:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sparse
 import torch
 from torch import Tensor
 
@@ -75,10 +74,9 @@ class _Fold:
 
     def mean_actions(self, pi: ActionProbabilities, rows: Indices) -> Tensor:
         """[rows, D]: g(a), averaged over the policy's actions."""
-        pi = pi[rows]
-        items, columns = np.unique(pi.indices, return_inverse=True)
-        compressed = sparse.csr_array((pi.data, columns, pi.indptr), (len(rows), len(items)))
-        return torch.from_numpy(compressed @ self.network.actions(items.astype(np.int64)).numpy()).float()
+        items = np.flatnonzero(pi.sum(0))
+        vectors = self.network.actions(items).numpy()
+        return torch.from_numpy(pi[rows][:, items] @ vectors).float()
 
     def rewards(self, states: _States, actions: Tensor) -> Tensor:
         return (states.queries * actions[:, None]).sum(2)

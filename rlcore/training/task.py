@@ -1,13 +1,15 @@
 """What a trainer is told about the logs and the run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlcore.batch import Batch
 from rlcore.data.coverage import episode_ids, is_small_world
 from rlcore.data.transitions import Transitions
 from rlcore.networks.building import q_network
@@ -20,6 +22,21 @@ from rlcore.training.workers import Workers
 
 _MOST_HELD_OUT_ROWS, _MOST_SEEN_ROWS, _MOST_BYTES = 2**16, 2**12, 2**26
 _FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE, _MOST_VALUES_AT_ONCE, _MOST_BATCHES = 128, 2048, 2**17, 64
+
+
+class _Gathered(Sequence[Batch]):
+    """Batches that are gathered when they are asked for, and so hold no memory meanwhile."""
+
+    def __init__(self, transitions: Transitions, rows: list[np.ndarray]) -> None:
+        self._transitions, self._rows = transitions, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return _Gathered(self._transitions, self._rows[at])
+        return self._transitions.ready(self._transitions.batch(self._rows[at]))
 
 
 def sample_logs(transitions: Transitions, returns: LoggedReturns) -> LogSample:
@@ -35,7 +52,7 @@ def sample_logs(transitions: Transitions, returns: LoggedReturns) -> LogSample:
     return LogSample(
         features=torch.from_numpy(store.state[seen]),
         returns=torch.from_numpy(_some_of(returns.typical.numpy(), 2**15)).float(),
-        batches=[transitions.ready(transitions.batch(piece)) for piece in pieces],
+        batches=_Gathered(transitions, pieces),
         is_held_out=is_held_out,
         training_rows=math.inf if not is_held_out and is_small_world(store) else len(store.train),
         mean_actions=float(store.actions.offer_sizes(rows).mean()),

@@ -4,10 +4,12 @@ import datetime
 import json
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -35,6 +37,35 @@ def test_only_the_current_version_is_read():
     assert stored(offers_config("my table/")) == stored(offers_config(LOGS[:150]))
     DeltaTable("my table").restore(2)
     assert stored(offers_config("my table")) == stored(offers_config(LOGS))
+
+
+def test_an_empty_checkpoint_that_a_failed_write_left_is_passed_over():
+    for at in range(4):
+        write_deltalake("table", pa.table({"x": [at]}), mode="append")
+    Path(f"table/_delta_log/{2:020}.checkpoint.parquet").touch()
+    assert rows_of("table") == [{"x": at} for at in range(4)]
+
+
+def test_a_checkpoint_whose_files_are_listed_in_a_sidecar():
+    write_deltalake("table", pa.table({"x": [0, 1]}))
+    log = Path("table/_delta_log")
+    (metadata,) = (each for each in (log / f"{0:020}.json").read_text().splitlines() if "metaData" in each)
+    DeltaTable("table").create_checkpoint()
+    actions = pq.read_table(log / f"{0:020}.checkpoint.parquet")
+    shutil.rmtree(log)
+    (log / "_sidecars").mkdir(parents=True)
+    sidecar = log / "_sidecars" / "files.parquet"
+    pq.write_table(actions.filter(actions["add"].is_valid()).select(["add", "remove"]), sidecar)
+    features = {"readerFeatures": ["v2Checkpoint"], "writerFeatures": ["v2Checkpoint"]}
+    entries = [
+        {"checkpointMetadata": {"version": 0}},
+        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
+        {"sidecar": {"path": sidecar.name, "sizeInBytes": sidecar.stat().st_size, "modificationTime": 1}},
+        json.loads(metadata),
+    ]
+    (log / f"{0:020}.checkpoint.{uuid.UUID(int=1)}.json").write_text("\n".join(map(json.dumps, entries)))
+    (log / f"{0:020}.json").write_text(json.dumps({"commitInfo": {}}))
+    assert rows_of("table") == [{"x": 0}, {"x": 1}]
 
 
 def test_partitions_keep_their_types():

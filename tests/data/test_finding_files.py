@@ -10,6 +10,7 @@ import pytest
 
 import rlcore
 from rlcore.data.reading.files import find_files, without_credentials
+from tests.data.test_object_store import only_these_keys, serving  # noqa: F401
 
 ROWS = '{"x": 1}\n'
 
@@ -71,3 +72,13 @@ def test_a_name_that_is_not_utf8(path):
 def test_a_saved_uri_keeps_how_to_reach_the_store():
     uri = "s3://lake/x?endpoint_override=store:9000&tls_ca_file_path=/ca.pem"
     assert without_credentials(uri.replace("//", "//key:secret@") + "&secret_key=secret") == uri
+
+
+@pytest.mark.parametrize("metadata", ["00001-0a1b.metadata.json", "v1.metadata.json.gz"])
+@pytest.mark.parametrize("part", ["", "/data", "/data/*.parquet", "/data/day=1"])
+def test_no_part_of_an_iceberg_table_in_a_bucket_is_read(metadata, part):
+    with serving() as bucket:
+        for key in ("table/data/0.parquet", "table/data/day=1/1.parquet", f"table/metadata/{metadata}"):
+            bucket.client.put_object(Bucket="bucket", Key=key, Body=b"PAR1")
+        with pytest.raises(rlcore.DataError, match="Iceberg"):
+            find_files([bucket.uri(f"table{part}")])

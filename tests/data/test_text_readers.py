@@ -236,3 +236,34 @@ def test_objects_keyed_by_id_do_not_take_rows_times_keys(name, header, line, mon
     assert "different keys" in logs.unreadable(logs.names)["seen"]
     assert sum(map(len, logs.batches(logs.types(["x"])))) == 5000
     assert max(sizes) < 2**25  # all at once, they take 200 MB
+
+
+@pytest.mark.parametrize("cell", [r'"[\"a\",\"b\"]"', r'"say \"hi\" now"', r'"5\""'])
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_sparks_backslash_before_a_quote_is_named(cell, separator):
+    body = "\n".join(separator.join(row) for row in [("x", "text"), ("1", "plain"), *[("2", cell)] * 5])
+    with pytest.raises(rlcore.DataError, match="line 3: .*backslash.*Spark"):
+        read("logs.csv", body)
+
+
+def test_a_backslash_before_a_quote_in_valid_csv_is_only_a_backslash():
+    texts = ["C:\\", json.dumps({"said": 'a "b", c'}), "ends,\\"]
+    body = io.StringIO()
+    csv.writer(body, quoting=csv.QUOTE_ALL).writerows([["x", "text"], *enumerate(texts)])
+    assert read("logs.csv", body.getvalue())["text"] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "message"),
+    [
+        ("logs.xlsx", b"PK\x03\x04", "spreadsheet.*save the sheet with the logs as CSV"),
+        ("logs.ODS", b"PK\x03\x04", "spreadsheet"),
+        ("logs.csv", b"\xd0\xcf\x11\xe0", "spreadsheet"),
+        ("logs.csv", b"PK\x03\x04", "ZIP archive, or a spreadsheet"),
+        ("logs.feather", b"ARROW1\0\0", "Feather file.*Parquet"),
+    ],
+)
+def test_a_binary_table_is_named_with_how_to_save_it(name, start, message, caplog):
+    with pytest.raises(rlcore.DataError, match=message):
+        read(name, start + bytes(range(256)))
+    assert "Windows-1252" not in caplog.text

@@ -116,7 +116,7 @@ def test_stacking_finds_the_true_mix_in_many_rows_and_keeps_the_prior_in_few():
 def test_evidence_by_hand():
     """Moving to the impersonal advantage raises the loss by 1 + 4 / 2, with a standard error of 2."""
     only_last = np.array([0.0, 1.0])
-    found = Expansion(np.ones(1), 1, only_last, 4 * np.diag(only_last), 4 * np.diag(only_last), 1, 1, 2, torch.zeros(1))
+    found = Expansion(np.ones(1), 1, only_last, 4 * np.diag(only_last), 4 * np.diag(only_last), 1, 1, 2, None, None)
     assert found.evidence_for_personalising(np.ones(1)) == 1.5
 
 

@@ -30,6 +30,36 @@ def test_a_damaged_policy_is_refused(judged, name):
 
 
 @pytest.mark.parametrize(
+    "edit",
+    [
+        lambda saved: saved["choice"].update(epsilon=0.9),
+        lambda saved: saved["codec"]["actions"]["labels"].reverse(),
+        lambda saved: saved.pop("checksum"),
+        lambda saved: saved.update(format_version=2),
+    ],
+)
+def test_an_edited_description_is_refused_but_not_one_that_is_only_laid_out_anew(judged, edit):
+    file = Path(shutil.copytree(judged.dir / "policy", "policy"), "policy.json")
+    saved = json.loads(file.read_text())
+    file.write_text(json.dumps(saved, indent=4, sort_keys=True), newline="\r\n")
+    assert rlcore.load_policy("policy").predict(offers(5)) == judged.policy.predict(offers(5))
+    edit(saved)
+    file.write_text(json.dumps(saved))
+    with pytest.raises(rlcore.ConfigError, match="policy.json does not match its checksum"):
+        rlcore.load_policy("policy")
+
+
+def test_edited_code_is_refused_but_not_code_with_other_line_ends():
+    rlcore.save_policy(rlcore.load_policy(ROOT / "tests/saved/v2/wrapped_policy", allow_code=True), "policy")
+    (file,) = Path("policy").rglob("*.py")
+    file.write_text(file.read_text(), newline="\r\n")
+    assert rlcore.load_policy("policy", allow_code=True).actions == [0, 1]
+    file.write_text(file.read_text().replace("0.1", "0.9"))
+    with pytest.raises(rlcore.ConfigError, match="bonus.py does not match its checksum"):
+        rlcore.load_policy("policy", allow_code=True)
+
+
+@pytest.mark.parametrize(
     "name", ["policy/weights.safetensors", "evaluation.json", "details.json", "run.json", "config.yaml"]
 )
 def test_resume_mends_a_damaged_file_and_names_it(judged, name, caplog):

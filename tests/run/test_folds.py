@@ -1,6 +1,7 @@
 """`data.split.folds`: every group is judged once, by a policy that never saw it."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -72,3 +73,21 @@ def test_a_sweep_judges_its_winner_by_folds(hasty_evaluator):
 def test_bad_folds_are_refused(split):
     with pytest.raises(rlcore.ConfigError, match="folds"):
         rlcore.Config.load(offers_config(split=split))
+
+
+def test_a_changed_limit_only_calibrates_the_folds_again_and_until_then_they_judge_nothing(
+    monkeypatch, hasty_evaluator
+):
+    logs = offers().append_column("cost", pa.array(1.0 * (offers()["action"].to_numpy() == "b")))
+    config = offers_config(logs, metrics=["cost"]) | {"policy": {"max_share": {"b": 0.9}, "budget": {"cost": 3}}}
+    settings = FOLDS | {"data.split": {"folds": 2}, "run.validate_every": 20, "run.patience": 1}
+    run = rlcore.train(config, settings)
+    monkeypatch.setattr(rlcore.Trainer, "step", mock.Mock(side_effect=AssertionError("Nothing is to be trained.")))
+
+    capped = settings | {"policy.max_share.b": 0.1}
+    with mock.patch("rlcore.run.folds.for_rollout", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        rlcore.train(config, capped, resume=True)
+    with pytest.raises(rlcore.ConfigError, match="trained and calibrated as its policy was"):
+        rlcore.evaluate(run)
+    found = rlcore.train(config, capped, resume=True).evaluation
+    assert found == rlcore.evaluate(run) and found.action_shares["b"] < 0.2 < run.evaluation.action_shares["b"]

@@ -71,6 +71,30 @@ def test_any_optimizer_survives_a_checkpoint(optimizer):
     torch.testing.assert_close(resumed.state_dict(), stepped(prepared, 6).state_dict(), rtol=0, atol=0)
 
 
+class ColumnMajor(rlcore.Network):
+    def __init__(self, config, layout):
+        super().__init__(config, layout)
+        self.weight = torch.nn.Parameter(torch.randn(4, layout.width).T)
+
+    def forward(self, features):
+        return (features @ self.weight).tanh()
+
+
+class Fused(DQNTrainer):
+    def build_optimizer(self):
+        return torch.optim.AdamW([each for each in self.modules.parameters() if each.requires_grad], fused=True)
+
+
+@pytest.mark.parametrize("kind", [DQNTrainer, Fused])
+def test_a_parameter_that_is_not_contiguous_resumes_exactly(kind):
+    prepared = experiment(offers_config(trainer=kind), {"network.type": ColumnMajor, "run.steps": 6})
+    resumed = prepared.trainer()
+    resumed.load_state_dict(stepped(prepared, 3).state_dict())
+    for batch in islice(prepared.batches(start=3), 3):
+        resumed.step(batch)
+    torch.testing.assert_close(resumed.state_dict(), stepped(prepared, 6).state_dict(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     ("name", "moments"), [("adam", ["exp_avg", "exp_avg_sq"]), ("rmsprop", ["square_avg"]), ("sgd", [])]
 )
@@ -92,6 +116,7 @@ def test_format_1s_flat_padded_moments_are_migrated(name, moments):
     [
         ("build_network", lambda: torch.nn.Linear(2, 2), "build_network must return an rlcore.QFunction, not a Linear"),
         ("build_policy", lambda: None, "build_policy must return"),
+        ("build_optimizer", lambda: torch.optim.LBFGS(torch.nn.Linear(2, 2).parameters()), "LBFGS.*first-order"),
         ("build_optimizer", lambda: "adam", "torch.optim.Optimizer, not a str"),
         ("build_optimizer", lambda: torch.optim.SGD(torch.nn.Linear(2, 2).parameters()), "not in self.modules"),
     ],

@@ -49,6 +49,7 @@ class CellType:
     fault: str | None = None
     has_text: bool = False
     only_missing: bool = True  # nothing but NA and the like: labels beside other files' text, missing beside numbers
+    missing_words: set[str] = field(default_factory=set)  # NA and the like, which were taken for missing numbers
     marked: str | None = None  # a cell with a point or a comma
     _rows: int = 0
     _characters: int = 0
@@ -56,7 +57,14 @@ class CellType:
     def observe(self, cells: pa.Array) -> None:
         self.has_text |= cells.null_count < len(cells)
         self._rows += len(cells)
-        if not self.spellings or not len(cells := _tidy(cells).drop_null()):
+        if not self.spellings:
+            return
+        tidy = _tidy(cells)
+        if tidy.null_count > cells.null_count:
+            self.missing_words.update(
+                pc.utf8_trim_whitespace(cells.filter(tidy.is_null()).drop_null().unique()).to_pylist()
+            )
+        if not len(cells := tidy.drop_null()):
             return
         self.only_missing = False
         first, rest = cells[:_FIRST_CELLS].to_pylist(), cells[_FIRST_CELLS:]

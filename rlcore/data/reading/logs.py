@@ -141,6 +141,20 @@ class Logs:
         common = {name: _common_type(name, each, name in labels) for name, each in found.items()}
         return {name: kind.value_type if name in self._singles else kind for name, kind in common.items()}
 
+    def with_words(self, columns: Collection[str], words: Collection[str] = ()) -> set[str]:
+        """Those of these label columns in which text files have `none` or one of `words`, so that they are not numbers.
+
+        Tools write a missing number as NA, null and the like, but none of them as `none`. Call it after `types`.
+        """
+
+        def cells_of(name: str) -> Iterator[CellType]:
+            yield self._partition_type(name)
+            for at in self._filled:
+                if isinstance(part := self.parts[at], CsvPart):
+                    yield from (part.cells[key] for key in self._stored(at, [name]))
+
+        return {name for name in columns if any(each.missing_words & {"none", *words} for each in cells_of(name))}
+
     def unreadable(self, columns: list[str]) -> dict[str, str]:
         """Those of these columns that have no one type, and why."""
         try:

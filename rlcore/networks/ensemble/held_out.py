@@ -34,6 +34,7 @@ class Expansion:
     gradient_noise: float  # the root mean square
     curvature: float
     log_noise: Tensor  # [rows], as the network predicts it
+    weight: Tensor  # [rows], the batches' own
 
     @property
     def is_informative(self) -> bool:
@@ -59,7 +60,7 @@ def expand_objective(network: MixedNetwork, context: TrainingContext, step: floa
     """`step` is that of the secant, in units of the returns' spread."""
     shares, advantages = network.shares, network.counts[0]
     gradient, (hessian, covariance) = np.zeros(len(shares) + 1), np.zeros((2, len(shares) + 1, len(shares) + 1))
-    totals, log_noise = np.zeros(3), []
+    totals, log_noise, weight = np.zeros(3), [], []
     for batch in context.sample.batches:
         with context.held_out() as objective:
             here = _output_gradients(network, objective, batch, 0.0)
@@ -75,7 +76,8 @@ def expand_objective(network: MixedNetwork, context: TrainingContext, step: floa
                 covariance += _floats(deviations * slope.square() @ deviations.T)
                 totals += _floats(torch.stack([slope.abs().sum(), slope.square().sum(), curvature.sum()]))
             log_noise.append(network.log_noise(batch.state))
-    size, square, curvature_in_a_row = totals / sum(map(len, context.sample.batches))
+        weight.append(batch.weight)
+    size, square, curvature_in_a_row = totals / sum(map(len, weight))
     return Expansion(
         _floats(shares),
         advantages,
@@ -86,6 +88,7 @@ def expand_objective(network: MixedNetwork, context: TrainingContext, step: floa
         gradient_noise=np.sqrt(square),
         curvature=curvature_in_a_row,
         log_noise=torch.cat(log_noise),
+        weight=torch.cat(weight),
     )
 
 

@@ -212,8 +212,7 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
         network, sample, found = self._network, self._context.sample, super()._refit()
         actions = min(sample.mean_actions, _MOST_ACTIONS)
         network.standard_error.copy_(self._noise * (actions / sample.training_rows) ** 0.5)
-        weight = torch.cat([batch.weight for batch in sample.batches])
-        weight /= weight.sum()
+        weight = found.weight / found.weight.sum()
         network.usual_log_noise.copy_(weight @ found.log_noise)
         self._mean_weight.copy_(weight @ self._precision(found.log_noise))
         return found
