@@ -37,7 +37,7 @@ def reused(method: Method) -> Method:
         if known is not None:
             return known
         result = method(network, *arguments)
-        if (memory := vars(network).get(_MEMORY)) is not None:
+        if (memory := vars(network).get(_MEMORY)) is not None and not torch.is_inference_mode_enabled():
             # Holding the arguments keeps their ids from being given to others.
             entry = arguments, _versions(arguments, result), torch.is_grad_enabled(), result
             memory[answer, network.training, *map(id, arguments)] = entry
@@ -63,4 +63,5 @@ def recall(network: nn.Module, method: Callable[..., Any], *arguments: Any) -> A
 def _versions(arguments: tuple[Any, ...], result: Result) -> list[int]:
     """They rise when a tensor is changed in place."""
     inputs = [each if isinstance(each, Tensor) else each.features for each in arguments]
-    return [each._version for each in (*inputs, *([result] if isinstance(result, Tensor) else result))]
+    tensors = (*inputs, *([result] if isinstance(result, Tensor) else result))
+    return [0 if each.is_inference() else each._version for each in tensors]

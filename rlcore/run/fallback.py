@@ -1,13 +1,13 @@
 """Spikes in the training loss, and the earlier weights that ship if the last ones are plainly worse."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.ndimage import median_filter
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlcore.evaluation.scores import reweighted
 from rlcore.run.monitor import Monitor
@@ -47,10 +47,10 @@ def find_spike(losses: np.ndarray, last_step: int, loss_unit: float) -> Spike | 
 
 
 class Fallback:
-    """Remembers the policy's weights with the lowest held-out loss.
+    """Remembers the trainer's weights at the step whose policy had the lowest held-out loss.
 
-    Targets move during training, so losses from different steps cannot be compared. Earlier weights are instead put
-    back into the trainer for a moment, and measured against today's targets.
+    Targets move during training, and a hook may change its loss, so losses from different steps cannot be compared.
+    Earlier weights are instead put back into the trainer for a moment, and measured by today's hooks.
     """
 
     def __init__(self, monitor: Monitor, saved: dict[str, Tensor]) -> None:
@@ -64,24 +64,41 @@ class Fallback:
     def consider(self) -> None:
         """Keep the trainer's present weights, unless those that are kept are better."""
         if not self._weights or self._gains().mean() <= 0:
-            self.step, self._weights = self._trainer.steps_done, self._copy_of_weights()
+            self.step, self._weights = self._trainer.steps_done, _copy_of(self._trainer.modules)
 
-    def is_plainly_better(self) -> bool:
+    def explains_spike(self) -> bool:
+        """Whether the kept weights, with their own targets, have far less loss. If not, the hooks have raised it."""
+        if not self._weights:
+            return True
+        monitor, unit = self._monitor, self._trainer.loss_unit
+        now = monitor.training.mean(monitor.row_losses(monitor.training))
+        with self.restored():
+            kept = monitor.training.mean(monitor.row_losses(monitor.training))
+        return bool(now - kept > max(abs(kept), unit))
+
+    def has_plainly_lower_loss(self) -> bool:
         """By a paired test of the rows' losses; and by the whole objective, since a penalty may cost some loss."""
         if self.step in (0, self._trainer.steps_done):
             return False
         gains, objective = self._gains(), self._objective()
-        least_gain = _PLAIN_GAP * self._trainer.loss_unit + 3 * gains.std() / np.sqrt(len(gains))
-        with self._kept_weights():
+        least_gain = _PLAIN_GAP + 3 * gains.std() / np.sqrt(len(gains))
+        with self._kept_policy():
             return bool(gains.mean() > least_gain and self._objective() < objective)
 
-    def restore(self, network: torch.nn.Module) -> None:
-        network.load_state_dict(self._weights)
+    def restored(self) -> AbstractContextManager[None]:
+        """A block in which all of the trainer's modules have the kept weights."""
+        return _with_weights(self._trainer.modules, self._weights)
+
+    def _kept_policy(self) -> AbstractContextManager[None]:
+        """A block in which only the network that ships has them."""
+        with self.restored():
+            weights = _copy_of(self._trainer.policy_network)
+        return _with_weights(self._trainer.policy_network, weights)
 
     def _gains(self) -> np.ndarray:
-        """[rows]: how much lower each loss is under the kept weights."""
+        """[rows]: how much lower each loss is under the kept policy, against today's targets."""
         now = self._row_losses()
-        with self._kept_weights():
+        with self._kept_policy():
             return now - self._row_losses()
 
     def _objective(self) -> float:
@@ -89,18 +106,24 @@ class Fallback:
             return objective(self._monitor.watched.batch).item()
 
     def _row_losses(self) -> np.ndarray:
-        watched = self._monitor.watched
-        return reweighted(self._monitor.row_losses(watched), watched.weight)
+        """In loss units. A distribution's loss may overfit in its shape alone, so the TD error is used if it can be."""
+        monitor, trainer = self._monitor, self._trainer
+        if trainer.full_objective.has_opted_in:
+            losses = np.square(monitor.td_errors() / trainer.scale.spread)
+        else:
+            losses = monitor.row_losses(monitor.watched) / trainer.loss_unit
+        return reweighted(losses, monitor.watched.weight)
 
-    def _copy_of_weights(self) -> dict[str, Tensor]:
-        weights = self._trainer.policy_network.state_dict()
-        return {name: each.cpu().contiguous().clone() for name, each in weights.items()}
 
-    @contextmanager
-    def _kept_weights(self) -> Iterator[None]:
-        network, own = self._trainer.policy_network, self._copy_of_weights()
-        self.restore(network)
-        try:
-            yield
-        finally:
-            network.load_state_dict(own)
+def _copy_of(module: nn.Module) -> dict[str, Tensor]:
+    return {name: each.cpu().contiguous().clone() for name, each in module.state_dict().items()}
+
+
+@contextmanager
+def _with_weights(module: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
+    own = _copy_of(module)
+    module.load_state_dict(weights)
+    try:
+        yield
+    finally:
+        module.load_state_dict(own)

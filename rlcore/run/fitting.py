@@ -119,7 +119,7 @@ class _Validation:
         step, look = self._trainer.steps_done, self._monitor.look()
         if not np.isfinite(look.scalars["q_values/best_action"]):
             raise _diverged("Q-values", step)
-        if self._run.select == "best" and not self._is_diverging():
+        if not (self._spike() or self._has_run_away()):  # after either, the targets are no measure of any weights
             self._fallback.consider()
         if not self._selector:
             return look
@@ -127,14 +127,12 @@ class _Validation:
             return look | self._selector.look(self._chooser, step)
 
     def _spike(self) -> Spike | None:
-        return find_spike(self.losses, self._trainer.steps_done, self._trainer.loss_unit)
+        spike = find_spike(self.losses, self._trainer.steps_done, self._trainer.loss_unit)
+        return spike if spike and (spike.has_ended or self._fallback.explains_spike()) else None
 
-    def _is_diverging(self) -> bool:
-        """Then the targets are no measure of any weights. Only a trainer that opted in is known to learn returns."""
-        spike, learns_returns = self._spike(), self._trainer.full_objective.has_opted_in
-        return bool(spike and not spike.has_ended) or (
-            learns_returns and impossible_share(self._monitor) > RUNAWAY_SHARE
-        )
+    def _has_run_away(self) -> bool:
+        """Only the values of a trainer that opted in are known to be returns."""
+        return self._trainer.full_objective.has_opted_in and impossible_share(self._monitor) > RUNAWAY_SHARE
 
     def checkpoint(self) -> Checkpoint:
         best_weights, facts = self._selector.state() if self._selector else ({}, None)
@@ -151,12 +149,11 @@ class _Validation:
         policy, spike = self._setup.model(self._trainer), self._spike()
         warnings = [spike.warning()] if spike else []
         warnings += training_faults(self._monitor, selector.last if selector else None)
-        if self._fallback.step and (self._is_diverging() or self._fallback.is_plainly_better()):
-            step = self._fall_back(policy)
-            warnings.append(
-                f"The last weights are plainly worse than those of step {step:,}, so they are not shipped. "
-                "Training had diverged, or was overfitting."
-            )
+        if run.select == "best" and (earlier := self._plainly_better_than(policy, spike)):
+            policy, step = earlier, self._fallback.step
+            warnings.append(f"The last weights are plainly worse than those of step {step:,}, so they are not shipped.")
+            if selector:
+                selector.look(policy.chooser, step)
         elif not spike:
             warnings += limits_of_the_logs(self._monitor)
         score = selector.last if selector else None
@@ -168,12 +165,20 @@ class _Validation:
             )
         return Fit(policy, step, score.estimate if score else None, warnings)
 
-    def _fall_back(self, policy: PolicyModel) -> int:
-        """Put the earlier weights into `policy`, and return their step."""
-        self._fallback.restore(policy.chooser.network)
-        if self._selector:
-            self._selector.look(policy.chooser, self._fallback.step)
-        return self._fallback.step
+    def _plainly_better_than(self, last: PolicyModel, spike: Spike | None) -> PolicyModel | None:
+        """The policy of the weights that are kept to fall back on, if it is."""
+        fallback = self._fallback
+        has_diverged = (spike and not spike.has_ended) or self._has_run_away()
+        has_lower_loss = fallback.has_plainly_lower_loss()
+        if not (fallback.step and (has_diverged or has_lower_loss or spike)):
+            return None
+        with fallback.restored():
+            earlier = self._setup.model(self._trainer)
+        if has_diverged or (has_lower_loss and self._trainer.full_objective.has_opted_in):
+            return earlier
+        # A network that a spike has flattened fits its own flat targets, and a surrogate loss's value means nothing.
+        judge = Selector(self._setup.transitions, self._setup.config.data.memory_limit)
+        return earlier if judge.clearly_prefers(earlier.chooser, last.chooser) else None
 
 
 def _collect(steps: list[dict[str, Tensor]], trainer: Trainer) -> Metrics:

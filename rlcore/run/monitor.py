@@ -101,6 +101,13 @@ class Monitor:
         with self.trainer.evaluating(), objective.seeded():
             return objective.target_and_losses(watched.batch)[1].cpu().double().numpy()
 
+    def td_errors(self) -> np.ndarray:
+        """[rows], for a trainer whose targets are returns."""
+        batch, target = self.watched.batch, self._target()
+        assert target is not None
+        with self.trainer.evaluating():
+            return target - _at(self.trainer.network.values(batch.state), batch.action)
+
     def _target(self) -> np.ndarray | None:
         """[rows]: the mean of what `compute_target` gives. None where nothing says that it is a return."""
         trainer, batch = self.trainer, self.watched.batch

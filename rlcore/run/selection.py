@@ -105,6 +105,15 @@ class Selector:
             }
         return Look(scalars, {"reward_model/predicted_rewards": (steps.q, steps.logged.weight)})
 
+    def clearly_prefers(self, chooser: Chooser, other: Chooser) -> bool:
+        if not (evaluator := self._evaluator):
+            return False
+        rows = evaluator.sample.steps.rows
+        ours, theirs = (
+            _score(evaluator, network_probabilities(each, self._transitions, rows)) for each in (chooser, other)
+        )
+        return bool(ours.clearly_beats(theirs))
+
     def restore_best(self, chooser: Chooser) -> bool:
         """Load earlier weights into `chooser`, if they are clearly better than the last."""
         if not (self.best and self.last and self.best.clearly_beats(self.last)):

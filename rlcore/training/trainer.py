@@ -222,6 +222,7 @@ class Trainer:
 
     # What a loop calls.
 
+    @torch.inference_mode(False)  # which also turns gradients on
     def step(self, batch: Batch, total_rows: int | None = None) -> dict[str, Tensor]:
         """One optimizer step, in `config.accumulate` micro-batches.
 

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 from collections import deque, namedtuple
+from pathlib import Path
 
 import numpy as np
 import pandas as pd

@@ -50,8 +50,14 @@ def test_a_spike_is_named_and_the_weights_from_before_it_are_shipped(gamma, eval
     assert not evaluate or run.validation_value.value > 2
 
 
-def test_weights_that_are_plainly_worse_without_a_spike_are_not_shipped_unless_asked_for():
-    config = offers_config(offers(1000), Forgets) | {"gamma": 0}
+class ForgetsItsOwnLoss(Forgets):
+    def compute_loss(self, batch, target):
+        return super().compute_loss(batch, target)
+
+
+@pytest.mark.parametrize("kind", [Forgets, ForgetsItsOwnLoss])
+def test_weights_that_are_plainly_worse_without_a_spike_are_not_shipped_unless_asked_for(kind):
+    config = offers_config(offers(1000), kind) | {"gamma": 0}
     run = rlcore.train(config, SETTINGS)
     assert share_right(run) > 0.95 and len(run.warnings) == 1 and "plainly worse" in run.warnings[0]
     assert share_right(rlcore.train(config, SETTINGS | {"run.select": "last"}, overwrite=True)) < 0.7
@@ -65,6 +71,30 @@ def test_a_loss_that_rises_because_its_target_moves_is_no_reason_to_go_back():
     run = rlcore.train(offers_config(trainer=Anneals) | {"gamma": 0}, SETTINGS)
     assert not any("plainly" in each or "spiked" in each for each in run.warnings)
     assert run.policy.q_values(offers(50))[:, 0].mean() > 2
+
+
+class SwitchesOnATerm(DQNTrainer):
+    def compute_loss(self, batch, target):
+        return super().compute_loss(batch, target) + 20 * (self.steps_done > 50)
+
+
+class Surrogate(DQNTrainer):
+    """Its gradient is the squared error's, but its value rises as the fit improves."""
+
+    def compute_loss(self, batch, target):
+        loss = super().compute_loss(batch, target)
+        return loss - 2 * loss.detach()
+
+
+@pytest.mark.usefixtures("hasty_evaluator")
+@pytest.mark.parametrize("kind", [SwitchesOnATerm, Surrogate])
+def test_nor_is_a_loss_whose_value_says_nothing_of_the_policy(kind):
+    config, settings = offers_config(offers(1000), kind) | {"gamma": 0}, SETTINGS | {"run.validate_every": 10}
+    run, last = (
+        rlcore.train(config, settings),
+        rlcore.train(config, settings | {"run.select": "last", "run.dir": "last"}),
+    )
+    assert weights(run) == weights(last) and not run.warnings
 
 
 def test_a_resumed_run_remembers_the_spike_and_the_earlier_weights():

@@ -146,7 +146,7 @@ class Decay(rlcore.Regularizer):
         self.network, self.context = network, context
 
     def penalty(self, batch, target_mean):
-        term = (self.network.level - 5).square().sum()
+        term = (self.network.level - 2).square().sum()
         self.context.log("decay", term)
         return 1000 * term
 
@@ -179,5 +179,66 @@ def test_a_network_of_ones_own_supplies_its_initialisation_terms_and_warnings():
         assert network.level.tolist() == pytest.approx([trainer.scale.center] * 3, abs=0.01)
     settings = QUICK_ENSEMBLE | {"run.steps": 200, "trainer.lr": 0.2, "run.select": "last"}
     run = rlcore.train(offers_config(trainer=Own), settings, observers=[seen.__setitem__])
-    assert run.policy.q_values(offers(1))[0, 0] == pytest.approx(5, abs=0.02)
+    assert run.policy.q_values(offers(1))[0, 0] == pytest.approx(2, abs=0.02)
     assert seen[200]["train/network/decay"] < 1e-3 and "network may take ['a', 'b', 'c']." in run.warnings
+
+
+def stepped(kind, steps, logs=None, **data):
+    prepared = experiment(offers_config(logs, kind, **data) | {"gamma": 0}, QUICK_ENSEMBLE | {"run.steps": steps})
+    trainer = prepared.trainer()
+    for batch in islice(prepared.batches(), steps):
+        trainer.step(batch)
+    return trainer, batch
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+def test_a_network_that_the_loss_leaves_alone_keeps_what_it_learned(freezes):
+    class TwoPhases(DQNTrainer):
+        def compute_loss(self, batch, target):
+            self.network.requires_grad_(not (freezes and self.steps_done >= 100))
+            return super().compute_loss(batch, target) * (freezes or self.steps_done < 100)
+
+    trainer, batch = stepped(TwoPhases, 300)
+    assert (trainer.network.at(batch.state, batch.action) - batch.reward).square().mean() < 0.08  # of 0.25
+
+
+def test_a_refit_sees_a_penalty_on_the_gradient_in_the_inputs():
+    """With rewards x of unit variance, (q - x)^2 + (dq/dx)^2 is least at q = x / 2."""
+
+    class Smooth(DQNTrainer):
+        def compute_loss(self, batch, target):
+            with torch.enable_grad():
+                features = batch.state.features.clone().requires_grad_()
+                q = self.network.at(rlcore.State(features), batch.action)
+                (slope,) = torch.autograd.grad(q.sum(), features, create_graph=True)
+            return (q - target).square() + slope[:, 0].square()
+
+    logs = offers(2000)
+    trainer, _ = stepped(Smooth, 300, logs.set_column(7, "reward", logs["x"]), features=["x"])
+    found = trainer.network.values(rlcore.State(torch.tensor([[-1.0], [1.0]])))
+    assert found.mean(1).tolist() == pytest.approx([-0.5, 0.5], abs=0.06)
+
+
+@pytest.mark.parametrize("kind", ["dqn", "parametric_dqn", "c51", "qr_dqn"])
+def test_a_subset_of_the_rows_may_be_empty(kind):
+    base = type(experiment(offers_config(trainer=kind), QUICK_ENSEMBLE).trainer())
+
+    class RareRows(base):
+        def compute_loss(self, batch, target):
+            none = batch[batch.reward > 100]
+            extra = self.network.at(none.state, none.action).sum() + self.network.values(none.state).sum()
+            return super().compute_loss(batch, target) + extra
+
+    prepared = experiment(offers_config(trainer=kind), QUICK_ENSEMBLE | {"trainer.type": RareRows})
+    assert prepared.trainer().step(next(prepared.batches()))["loss"] == first_step(kind)["loss"]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_step_learns_the_same_whatever_the_callers_grad_mode(mode):
+    prepared = experiment(offers_config(), QUICK_ENSEMBLE)
+    usual, wrapped, batch = prepared.trainer(), prepared.trainer(), next(prepared.batches())
+    usual.step(batch)
+    with mode():
+        wrapped.step(batch)
+        assert wrapped.measure(batch) == usual.measure(batch)
+    torch.testing.assert_close(wrapped.state_dict(), usual.state_dict(), rtol=0, atol=0)

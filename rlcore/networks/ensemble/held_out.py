@@ -63,15 +63,14 @@ def expand_objective(network: MixedNetwork, context: TrainingContext, step: floa
     totals, log_noise, weight = np.zeros(3), [], []
     for batch in context.sample.batches:
         with context.held_out() as objective:
-            here = _output_gradients(network, objective, batch, 0.0)
-            moved = _output_gradients(network, objective, batch, step)
+            by_shares, here = _gradients(network, objective, batch, 0.0)
+            _, moved = _gradients(network, objective, batch, step)
+            gradient += _floats(by_shares)
             # A hook whose calls depend on the outputs may make others the second time. Those say nothing.
-            for (mixing, slope), (_, moved_slope) in zip(here, moved, strict=False):
+            for (deviations, slope), (_, moved_slope) in zip(here, moved, strict=False):
                 if slope.shape != moved_slope.shape:
                     break
                 curvature = (moved_slope - slope) * _signs(slope) / step
-                deviations = _deviations(network, mixing)
-                gradient += _floats(deviations @ slope)
                 hessian += _floats(deviations * curvature.relu() @ deviations.T)
                 covariance += _floats(deviations * slope.square() @ deviations.T)
                 totals += _floats(torch.stack([slope.abs().sum(), slope.square().sum(), curvature.sum()]))
@@ -92,17 +91,23 @@ def expand_objective(network: MixedNetwork, context: TrainingContext, step: floa
     )
 
 
-def _output_gradients(
+def _gradients(
     network: MixedNetwork, objective: Callable[[Batch], Tensor], batch: Batch, step: float
-) -> list[tuple[Mixing, Tensor]]:
-    """Each use of the mix, with the gradient of the rows' summed objective once its outputs are moved by +-`step`."""
-    used: dict[int, tuple[Mixing, Tensor]] = {}
+) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    """Of the rows' summed objective, once every output of the mix is moved by `step` in a random direction.
+
+    Returns that with respect to the shares [M + 1]; and for each use of the mix, its deviations and that with respect
+    to its outputs.
+    """
+    change = torch.zeros(len(network.shares) + 1, device=batch.reward.device, requires_grad=True)
+    used: dict[int, tuple[Mixing, Tensor, Tensor]] = {}
 
     def moved(mixing: Mixing) -> Tensor:
         if id(mixing.members) not in used:
-            outputs = mixing.mixed.detach() + step * _signs(mixing.mixed)
-            used[id(mixing.members)] = mixing, outputs.requires_grad_()
-        return used[id(mixing.members)][1].clone()  # the hooks may change it in place
+            offset = (step * _signs(mixing.mixed)).requires_grad_()
+            used[id(mixing.members)] = mixing, _deviations(network, mixing), offset
+        _, deviations, offset = used[id(mixing.members)]
+        return mixing.mixed + change @ deviations + offset
 
     network.mixing_hook = moved
     try:
@@ -111,9 +116,10 @@ def _output_gradients(
     finally:
         network.mixing_hook = None
     if not (used and total.requires_grad):
-        return []
-    mixings, outputs = zip(*used.values(), strict=True)
-    return list(zip(mixings, torch.autograd.grad(total, outputs, materialize_grads=True), strict=True))
+        return change.detach(), []
+    _, deviations, offsets = zip(*used.values(), strict=True)
+    by_shares, *slopes = torch.autograd.grad(total, [change, *offsets], materialize_grads=True)
+    return by_shares, [(each.detach(), slope) for each, slope in zip(deviations, slopes, strict=True)]
 
 
 def _signs(like: Tensor) -> Tensor:
@@ -124,7 +130,7 @@ def _signs(like: Tensor) -> Tensor:
 
 def _deviations(network: MixedNetwork, mixing: Mixing) -> Tensor:
     """[M + 1, outputs]: each member's output less the mix of its own kind, which keeps float32 sums accurate."""
-    advantages, values = mixing.members.detach().split(network.counts[:2])
+    advantages, values = mixing.members.split(network.counts[:2])
     impersonal = network.average_advantages(mixing.state, mixing.action)[plainest(network.config.advantages)]
     advantage, value = network.advantage_shares @ advantages, network.value_shares @ values
     return torch.cat([advantages - advantage, values - value, (impersonal - advantage)[None]])

@@ -164,18 +164,21 @@ class MixedNetwork(QNetwork):
         return self._log_ratios(self._activations(state).behaviour, state)
 
     def penalties(self, for_advantages: Tensor, for_values: Tensor, for_helpers: float) -> list[Penalty]:
-        """Each tower's penalty is at its own strength times one of these. A member's is also times its share."""
+        """Each tower's penalty is at its own strength times one of these. A member's is also times its share.
+
+        A tower that no loss has reached in this step has none, or it would be erased while a hook leaves it alone.
+        """
         units = for_values.repeat(len(self.strengths), 1, 1)
         units[: self.counts[0]] = for_advantages
         units[-2:] = for_helpers  # the towers for the logging policy and the noise
-        units *= self._share_by_tower()
+        units *= self._share_by_tower() * self.body.towers.have_gradients()
         strengths = self.strengths * units
         for_items = self.strengths.clamp(max=_STRONGEST_ITEM_PENALTY) * units
         found = self.body.towers.penalties(strengths)
         by_layer = zip(self._last_layers, strengths.split(self.counts), for_items.split(self.counts), strict=True)
         for layer, own, items in by_layer:
             found += layer.penalties(own, items) if layer else []
-        return found
+        return [each for each in found if each.weight.requires_grad]
 
     def divide_gradients_by_shares(self) -> None:
         """A preconditioner: a member with a small share learns as fast as any, and is ready when its share grows."""
@@ -221,13 +224,13 @@ class MixedNetwork(QNetwork):
 
     def _mixed(self, state: State, action: Tensor | None, members: Tensor) -> Tensor:
         mixed = self.shares @ members
-        if self.mixing_hook and mixed.requires_grad:
+        if self.mixing_hook and mixed.requires_grad and len(state):
             return self.mixing_hook(Mixing(state, action, members, mixed))
         return mixed
 
     def _mix(self, hidden: Activations, state: State) -> Tensor:
         """[B, A]"""
-        if self.mixing_hook and torch.is_grad_enabled():
+        if self.mixing_hook and torch.is_grad_enabled() and len(state):
             return self._mixed(state, None, self._members(state)).view(-1, len(state)).T.contiguous()
         # The same sum, with the shares folded into the last layers, so that no member's outputs are built.
         mixed = self.advantage.every(hidden.advantages, state, self.advantage_shares)[..., 0]

@@ -7,7 +7,7 @@ penalised one would fit whatever noise the others leave. So their weighted varia
 
 If h is the loss's curvature, the first two terms are the members' own mean loss, to second order (Krogh and Vedelsby,
 1995). The shares w are positive in every step, so both added terms are too, and training descends one objective that is
-bounded below. Neither term can move the minimum of the hooks' loss, other than by shrinking a fit.
+bounded below. Both follow the size of the loss's gradient, so they shrink a fit only while a loss is fitting it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -119,7 +119,7 @@ class EnsembleRegularizer(Regularizer):
         for penalty in penalties:
             penalty.add_gradient()
         network.divide_gradients_by_shares()
-        if steps_done % _STEPS_BETWEEN_PENALTY_POINTS == 0:
+        if penalties and steps_done % _STEPS_BETWEEN_PENALTY_POINTS == 0:
             self._context.log("weight_penalty", torch.stack([each.value() for each in penalties]).sum())
 
     def after_step(self, steps_done: int) -> None:

@@ -106,23 +106,22 @@ class Towers(nn.Module):
 
     def _first_layer(self, features: Tensor) -> Tensor:
         """From features [W, B]."""
-        rows, numbers = features.shape[1], features[: self.numbers]
+        numbers = features[: self.numbers]
         total: Tensor = self.entry_bias
         if self.entry is not None:
             inputs = numbers
             if self.has_few:  # doubled, to be about as far apart as the two sides of a standardised number
                 one_hot = (features.index_select(0, self.columns) == self.matches).to(features.dtype)
                 inputs = torch.cat([numbers, 2 * one_hot])
-            total = torch.addmm(self.entry_bias.view(-1, 1), self.entry.flatten(0, 1), inputs).view(
-                self.count, -1, rows
-            )
+            total = torch.addmm(self.entry_bias.view(-1, 1), self.entry.flatten(0, 1), inputs)
+            total = total.unflatten(0, (self.count, -1))
         if self.ramp_entry is not None:
             ramps = torch.addcmul(self.ramp_offsets, self.ramp_slopes, numbers).clamp_(-1, 1).flatten(0, 1)
-            stepped = (self.ramp_entry.flatten(0, 1) @ ramps).view(self.ramp_entry.shape[0], -1, rows)
+            stepped = (self.ramp_entry.flatten(0, 1) @ ramps).unflatten(0, (len(self.ramp_entry), -1))
             total = total.index_add(0, self.sharp, stepped)
         if self.table is not None and self.table_entry is not None:
             labels = features.index_select(0, self.embedded).long() + self.offsets
-            vectors = self.table.index_select(0, labels.flatten()).view(labels.shape[0], rows, self.count, -1)
+            vectors = self.table.index_select(0, labels.flatten()).unflatten(0, labels.shape)
             vectors = vectors.permute(2, 0, 3, 1).flatten(1, 2)
             total = torch.baddbmm(total, self.table_entry, vectors)
         return total
@@ -137,6 +136,11 @@ class Towers(nn.Module):
         if self.table is not None and self.table_entry is not None:
             found += [GroupLasso(self.table, strengths.transpose(0, 1), dim=2), Ridge(self.table_entry, strengths)]
         return found
+
+    def have_gradients(self) -> Tensor:
+        """[towers, 1, 1] bool."""
+        gradient = self.entry_bias.grad
+        return (torch.zeros_like(self.entry_bias) if gradient is None else gradient).any(1, keepdim=True)
 
     def scale_gradients(self, factors: Tensor) -> None:
         """`factors` is [towers, 1, 1]."""
