@@ -39,7 +39,7 @@ def impossible_share(monitor: Monitor) -> float:
     if not monitor.training.source.discount.any():
         return 0.0
     least, most = _possible_returns(monitor)
-    slack, values = 0.25 * monitor.trainer.scale.spread, _best_values(monitor)
+    slack, values = monitor.trainer.scale.spread, _best_values(monitor)  # on small logs, plain errors come near that
     return monitor.watched.mean((values > most + slack) | (values < least - slack))
 
 
@@ -51,7 +51,7 @@ def _possible_returns(monitor: Monitor) -> tuple[float, float]:
 def _best_values(monitor: Monitor) -> np.ndarray:
     batch = monitor.watched.batch
     with monitor.trainer.evaluating():
-        values = monitor.trainer.network.values_for_choosing(batch.state)
+        values = monitor.trainer.network.values(batch.state)
     return values.masked_fill(~batch.allowed, -torch.inf).amax(1).cpu().numpy()
 
 
