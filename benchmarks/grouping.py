@@ -12,15 +12,16 @@ import rlcore
 from benchmarks.scale import write_logs
 from benchmarks.tools import clocked, print_table, scratch
 from benchmarks.worlds import config_for, world
-from rlcore.data import sampling, sorting
+from rlcore.data import sorting
 from rlcore.data.reading.logs import Logs
-from rlcore.evaluation.episodes import load_sample
-from rlcore.evaluation.evaluator import Evaluator
-from rlcore.evaluation.probabilities import network_probabilities
+from rlcore.data.store import sampling
+from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.probabilities import network_probabilities
+from rlcore.evaluation.verdict.evaluator import Evaluator
 
 FITTING = {
-    "networks": "rlcore.evaluation.lstd.Representation",
-    "last layers": "rlcore.evaluation.lstd._Fold.theta",
+    "networks": "rlcore.evaluation.nuisance.lstd.Representation",
+    "last layers": "rlcore.evaluation.nuisance.lstd._Fold.theta",
 }
 
 

@@ -16,12 +16,12 @@ from benchmarks.tools import clocked, print_table, scratch
 from benchmarks.worlds import EPISODES, config_for, world
 
 PHASES = {
-    "preparing the logs": "rlcore.run.setup.prepare",
+    "preparing the logs": "rlcore.run.fit.setup.prepare",
     "training steps": "rlcore.training.trainer.Trainer.step",
-    "validation": "rlcore.run.fitting._Validation.look",
-    "checkpoints": "rlcore.run.recording.FolderRecorder.keep",
-    "the verdict": "rlcore.run.evaluating.judge_model",
-    "the report": "rlcore.run.evaluating.write_report",
+    "validation": "rlcore.run.fit.fitting._Validation.validate",
+    "checkpoints": "rlcore.run.folder.recording.FolderRecorder.keep",
+    "the verdict": "rlcore.run.evaluate.evaluating.judge_model",
+    "the report": "rlcore.run.evaluate.evaluating.write_report",
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import rlcore
 from benchmarks.tools import print_table, scratch
 from benchmarks.worlds import EPISODES, config_for, world
-from rlcore.run.checkpoints import Checkpoints
+from rlcore.run.fit.checkpoints import Checkpoints
 
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     name: (name, {}) for name in ("dqn", "parametric_dqn", "c51", "qr_dqn")

@@ -20,7 +20,7 @@ from rlcore.evaluation.config import EvaluationConfig
 from rlcore.networks.bodies import MLPConfig
 from rlcore.networks.ensemble.config import EnsembleConfig, Member
 from rlcore.policy.config import PolicyConfig
-from rlcore.run.config import RunConfig
+from rlcore.run.config.config import RunConfig
 
 DOCS = Path(__file__).parent
 MODULES = [rlcore, rlcore.trainers, rlcore.functional, rlcore.testing]

@@ -14,9 +14,9 @@ class SlowBodyTrainer(DQNTrainer):
     config: SlowBodyConfig
 
     def build_optimizer(self) -> torch.optim.Optimizer:
-        trained = {name: each for name, each in self.modules.named_parameters() if each.requires_grad}
-        body = [each for name, each in trained.items() if name.startswith("network.body.")]
-        rest = [each for name, each in trained.items() if not name.startswith("network.body.")]
+        trained = {name: parameter for name, parameter in self.modules.named_parameters() if parameter.requires_grad}
+        body = [parameter for name, parameter in trained.items() if name.startswith("network.body.")]
+        rest = [parameter for name, parameter in trained.items() if not name.startswith("network.body.")]
         optimizer = torch.optim.Adam(rest, self.config.lr)
         optimizer.add_param_group({"params": body, "lr": self.config.lr * self.config.body_share})
         return optimizer

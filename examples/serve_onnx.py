@@ -19,10 +19,10 @@ TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int6
 def choose(session: onnxruntime.InferenceSession, state: dict[str, Any]) -> Any:
     actions = json.loads(session.get_modelmeta().custom_metadata_map["actions"])
     feed = {"allowed": np.array([[action in state.get("allowed", actions) for action in actions]])}
-    for each in session.get_inputs():
-        if each.name != "allowed":
-            missing = "" if each.type == "tensor(string)" else np.nan
-            feed[each.name] = np.array([state.get(each.name, missing)], TYPES[each.type])
+    for slot in session.get_inputs():
+        if slot.name != "allowed":
+            missing = "" if slot.type == "tensor(string)" else np.nan
+            feed[slot.name] = np.array([state.get(slot.name, missing)], TYPES[slot.type])
     (index,) = session.run(["action_index"], feed)[0]
     return actions[index] if index >= 0 else None
 

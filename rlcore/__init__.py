@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlcore.batch import Batch, Layout, State
-    from rlcore.data.episodic import from_episodes
+    from rlcore.data.reading.episodic import from_episodes
     from rlcore.errors import ConfigError, DataError, DivergenceError, Error
     from rlcore.evaluation.result import Evaluation
     from rlcore.functional import discounted_returns, generalized_advantages
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from rlcore.policy.export import export_onnx
     from rlcore.policy.policy import Decision, Policy
     from rlcore.policy.saving import save_policy
-    from rlcore.run.config import Config
-    from rlcore.run.evaluating import evaluate, evaluate_policy
+    from rlcore.run.config.config import Config
+    from rlcore.run.evaluate.evaluating import evaluate, evaluate_policy
     from rlcore.run.experiment import Experiment, check
+    from rlcore.run.fit.observers import Observer
     from rlcore.run.loading import load_policy
-    from rlcore.run.observers import Observer
     from rlcore.run.sweeping import sweep
     from rlcore.run.training import Run, train
     from rlcore.training.config import TrainerConfig
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "batch": ["Batch", "Layout", "State"],
-    "data.episodic": ["from_episodes"],
+    "data.reading.episodic": ["from_episodes"],
     "errors": ["ConfigError", "DataError", "DivergenceError", "Error"],
     "evaluation.result": ["Evaluation"],
     "functional": ["discounted_returns", "generalized_advantages"],
@@ -45,11 +45,11 @@ _MODULES = {
     "policy.export": ["export_onnx"],
     "policy.policy": ["Decision", "Policy"],
     "policy.saving": ["save_policy"],
-    "run.config": ["Config"],
-    "run.evaluating": ["evaluate", "evaluate_policy"],
+    "run.config.config": ["Config"],
+    "run.evaluate.evaluating": ["evaluate", "evaluate_policy"],
     "run.experiment": ["Experiment", "check"],
     "run.loading": ["load_policy"],
-    "run.observers": ["Observer"],
+    "run.fit.observers": ["Observer"],
     "run.sweeping": ["sweep"],
     "run.training": ["Run", "train"],
     "training.config": ["TrainerConfig"],

@@ -44,7 +44,7 @@ class Layout:
     def select(self, places: list[int]) -> "Layout":
         """The layout of `features[:, places]`, for places in rising order."""
         vocabularies = tuple(self.vocabularies[at - self.numbers] for at in places if at >= self.numbers)
-        columns, lags = (tuple(each[at] for at in places if each) for each in (self.columns, self.lags))
+        columns, lags = (tuple(origins[at] for at in places if origins) for origins in (self.columns, self.lags))
         return Layout(len(places) - len(vocabularies), vocabularies, columns, lags)  # type: ignore[arg-type]
 
 
@@ -133,19 +133,19 @@ class Batch:
 
     def __getitem__(self, rows: Any) -> "Batch":
         on_host = rows.cpu() if isinstance(rows, Tensor) else rows
-        return self._map(lambda each: each[rows], index=self.index[on_host])
+        return self._map(lambda part: part[rows], index=self.index[on_host])
 
     def __repr__(self) -> str:
         return _shapes(self)
 
     def to(self, device: torch.device | str) -> "Batch":
         """A copy on `device`."""
-        return self._map(lambda each: _move(each, device), index=self.index)
+        return self._map(lambda part: _move(part, device), index=self.index)
 
     def _map(self, change: Callable[[Any], Any], index: Tensor) -> "Batch":
         parts = {name: getattr(self, name) for name in self.__slots__ if name not in ("index", "extras")}
-        changed = {name: None if each is None else change(each) for name, each in parts.items()}
-        extras: Any = type(self.extras)({name: change(each) for name, each in self.extras.items()})  # type: ignore[call-arg]
+        changed = {name: None if part is None else change(part) for name, part in parts.items()}
+        extras: Any = type(self.extras)({name: change(column) for name, column in self.extras.items()})  # type: ignore[call-arg]
         return Batch(**changed, index=index, extras=extras)  # type: ignore[arg-type]
 
 
@@ -157,10 +157,10 @@ def _move(value: Any, device: torch.device | str) -> Any:
 
 
 def _shapes(record: Any) -> str:
-    parts = {each.name: getattr(record, each.name) for each in fields(record)}
+    parts = {member.name: getattr(record, member.name) for member in fields(record)}
     shown = {
-        name: list(each.shape) if isinstance(each, Tensor) else list(each) if isinstance(each, Mapping) else each
-        for name, each in parts.items()
-        if each is not None
+        name: list(part.shape) if isinstance(part, Tensor) else list(part) if isinstance(part, Mapping) else part
+        for name, part in parts.items()
+        if part is not None
     }
-    return f"{type(record).__name__}({', '.join(f'{name}={each}' for name, each in shown.items())})"
+    return f"{type(record).__name__}({', '.join(f'{name}={shape}' for name, shape in shown.items())})"

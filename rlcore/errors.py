@@ -35,7 +35,7 @@ def option(name: str, value: str = "True") -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error: the known name nearest to `name`, or else some of the names."""
     names = list(known)
-    by_lower = {each.lower(): each for each in names}
+    by_lower = {name.lower(): name for name in names}
     if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1):
         return f" Did you mean {by_lower[nearest[0]]!r}?"
     return f" Known: {listing(names, 20)}." if names else ""

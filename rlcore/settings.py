@@ -23,17 +23,17 @@ class Settings(pydantic.BaseModel):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            raise ConfigError("\n".join(_explain(cls, each, section) for each in error.errors())) from None
+            raise ConfigError("\n".join(_explain(cls, detail, section) for detail in error.errors())) from None
 
     def with_defaults(self, **defaults: Any) -> Self:
         """A copy with these values for the keys that were left unset, which still count as unset.
 
         A key whose default a subclass has changed keeps that default.
         """
-        classes = [each for each in type(self).__mro__ if issubclass(each, Settings)]
+        classes = [base for base in type(self).__mro__ if issubclass(base, Settings)]
 
         def is_open(key: str) -> bool:
-            declared = [each.model_fields[key].default for each in classes if key in each.model_fields]
+            declared = [base.model_fields[key].default for base in classes if key in base.model_fields]
             return key not in self.model_fields_set and declared[0] == declared[-1]
 
         return self.replacing(**{key: value for key, value in defaults.items() if is_open(key)})
@@ -65,7 +65,7 @@ def _keys_at(model: type[Settings], location: list[str]) -> list[str]:
         if part in model.model_fields:
             annotation = model.model_fields[part].annotation
             nested = [annotation, *typing.get_args(annotation)]
-            model = next((each for each in nested if isinstance(each, type) and issubclass(each, Settings)), model)
+            model = next((kind for kind in nested if isinstance(kind, type) and issubclass(kind, Settings)), model)
     return list(model.model_fields)
 
 

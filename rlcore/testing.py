@@ -20,7 +20,7 @@ from rlcore.networks.heads import ValueScale
 from rlcore.networks.q_function import QFunction
 from rlcore.networks.q_network import Blueprint
 from rlcore.networks.regularizer import LogSample
-from rlcore.run.config import network_section
+from rlcore.run.config.config import network_section
 from rlcore.training.task import Task
 from rlcore.training.trainer import Trainer
 
@@ -154,7 +154,7 @@ def _losses(trainer: Trainer, batch: Batch, seed: int = 0) -> Tensor:
 
 
 def _weights(trainer: Trainer) -> Tensor:
-    return torch.cat([each.detach().flatten() for each in trainer.modules.parameters()])
+    return torch.cat([parameter.detach().flatten() for parameter in trainer.modules.parameters()])
 
 
 def _require(holds: Any, otherwise: str) -> None:
@@ -235,7 +235,10 @@ def _no_gradient_to_target(bench: _Bench) -> None:
         target = trainer.compute_target(batch)
     _require(not getattr(target, "requires_grad", False), "the target carries a gradient")
     trainer.compute_loss(batch, target).sum().backward()
-    _require(all(each.grad is None for each in trainer.target_network.parameters()), "its parameters have gradients")
+    _require(
+        all(parameter.grad is None for parameter in trainer.target_network.parameters()),
+        "its parameters have gradients",
+    )
 
 
 def _accumulation_equals_large_batch(bench: _Bench) -> None:
@@ -248,7 +251,7 @@ def _accumulation_equals_large_batch(bench: _Bench) -> None:
         whole = torch.stack([_losses(trainer, batch, seed) for seed in range(draws)])
         parts = torch.stack(
             [
-                torch.cat([_losses(trainer, each, 3 * seed + at) for at, each in enumerate(thirds)])
+                torch.cat([_losses(trainer, third, 3 * seed + at) for at, third in enumerate(thirds)])
                 for seed in range(draws)
             ]
         )
@@ -288,7 +291,7 @@ def _solves_tiny_mdp(bench: _Bench) -> None:
     _require(
         right,
         f"expected actions [1, 2] worth [1.6, 2.0], but it learned {best.tolist()} worth "
-        f"{[round(each, 2) for each in found.tolist()]}",
+        f"{[round(value, 2) for value in found.tolist()]}",
     )
 
 

@@ -28,7 +28,7 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def hasty_evaluator(monkeypatch):
     """For tests of what surrounds a verdict and not of its numbers: the evaluator's networks take only a few steps."""
-    monkeypatch.setattr("rlcore.evaluation.representation._MOST_STEPS", 8)
+    monkeypatch.setattr("rlcore.evaluation.nuisance.representation._MOST_STEPS", 8)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ import pytest
 import torch
 
 import rlcore
-import rlcore.run.setup
+import rlcore.run.fit.setup
 from docs import reference
 from rlcore.demo.run import write_demo
 from tests import peers
@@ -110,13 +110,13 @@ def test_events_are_credited_to_the_latest_earlier_decision(monkeypatch, zone):
 )
 def test_docs(page, checkout, cli, monkeypatch, hasty_evaluator):
     """Python blocks run, as do rlcore commands in `sh` blocks; a block that begins with `# name.ext` is that file."""
-    suited, names, text = rlcore.run.setup.suited, {}, page.read_text()
+    with_data_defaults, names, text = rlcore.run.fit.setup.with_data_defaults, {}, page.read_text()
 
     def shortened(config, store):
-        config = suited(config, store)
+        config = with_data_defaults(config, store)
         return config.replacing(run=config.run.with_defaults(steps=10, batch_size=32, validate_every=1000))
 
-    monkeypatch.setattr(rlcore.run.setup, "suited", shortened)
+    monkeypatch.setattr(rlcore.run.fit.setup, "with_data_defaults", shortened)
     if "rlcore-demo/run" in text:
         rlcore.train("rlcore-demo/config.yaml")
     if page.name == "migrating.md":

@@ -16,7 +16,7 @@ import torch
 
 import rlcore
 from rlcore.cli import main
-from rlcore.data.prepare import prepare
+from rlcore.data.prepare.pipeline import prepare
 from rlcore.training import workers
 from rlcore.training.randomness import seeded_by_step
 from tests.helpers import (

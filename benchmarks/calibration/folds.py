@@ -16,10 +16,10 @@ import rlcore
 from benchmarks.calibration.noisy import SETTINGS, Noisy
 from benchmarks.tools import kept, print_table, scratch
 from rlcore.policy.model import PolicyModel
-from rlcore.run.fitting import fit
-from rlcore.run.folds import episode_folds, holding_out
-from rlcore.run.judging import judge_folds, judge_model
-from rlcore.run.setup import Setup
+from rlcore.run.evaluate.folds import episode_folds, holding_out
+from rlcore.run.evaluate.judging import judge_folds, judge_model
+from rlcore.run.fit.fitting import fit
+from rlcore.run.fit.setup import Setup
 from rlcore.training.workers import Workers
 
 EPISODES = {"small_trial": 2_000, "weekly_messages": 1_500}

@@ -28,8 +28,8 @@ class Noisy:
 
     @cached_property
     def policies(self) -> dict[str, Policy]:
-        singles = [self.always(action) for action in range(min(self.problem.actions, 10))]
-        return {"trained": self.trained(), "worst single": min(singles, key=lambda each: self.value_of(each, 30))}
+        wrapped = [self.always(action) for action in range(min(self.problem.actions, 10))]
+        return {"trained": self.trained(), "worst single": min(wrapped, key=lambda each: self.value_of(each, 30))}
 
     def always(self, action: int) -> Policy:
         """Where it is not allowed, the first action that is."""

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 import rlcore
 from rlcore.data import values
-from rlcore.data.discounting import Discounting
-from rlcore.data.prepare import prepare
-from rlcore.data.transitions import Transitions
-from rlcore.evaluation.episodes import load_sample
-from rlcore.evaluation.evaluator import Evaluator
-from rlcore.evaluation.probabilities import Rule, rule_probabilities
+from rlcore.data.prepare.pipeline import prepare
+from rlcore.data.store.discounting import Discounting
+from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.result import Estimate
+from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.probabilities import Rule, rule_probabilities
+from rlcore.evaluation.verdict.evaluator import Evaluator
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""The command line: arguments and printing, nothing else."""
+"""The command line: arguments and printing, and nothing else.
+
+It may import `data`, `demo`, `evaluation`, `inspection`, `policy` and `run`.
+"""
 
 import io
 import logging

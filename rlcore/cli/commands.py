@@ -166,8 +166,8 @@ def report(
     allow_code: AllowCode = False,
 ) -> None:
     """Write one self-contained HTML page."""
-    from rlcore.run.evaluating import report
-    from rlcore.run.reporting import require_report_or_nothing
+    from rlcore.run.evaluate.evaluating import report
+    from rlcore.run.folder.reporting import require_report_or_nothing
 
     is_named_as_a_page = out is not None and out.suffix.lower() in (".html", ".htm")
     out = out or (runs[0] if len(runs) == 1 else Path()) / "report.html"
@@ -183,7 +183,7 @@ def cache(
     dir: Annotated[str | None, Option(help="A cache other than the default, as in data.cache_dir.")] = None,
 ) -> None:
     """Show or clear the cache of prepared logs. RLCORE_CACHE moves it."""
-    from rlcore.data import cache
+    from rlcore.data.store import cache
 
     folder = cache.cache_folder(dir)
     if clear:

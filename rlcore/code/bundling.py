@@ -64,12 +64,12 @@ class Bundle:
         wanted = [package]
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
-                wanted += [tuple(each.name.split(".")) for each in node.names]
+                wanted += [tuple(alias.name.split(".")) for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 base = (*package[: len(package) + 1 - node.level],) if node.level else ()
                 base += tuple(node.module.split(".")) if node.module else ()
-                wanted += [(*base, each.name) for each in node.names]
-        for parts in {each[: end + 1] for each in wanted for end in range(len(each))}:
+                wanted += [(*base, alias.name) for alias in node.names]
+        for parts in {name[: end + 1] for name in wanted for end in range(len(name))}:
             for neighbour in (root.joinpath(*parts, "__init__.py"), root.joinpath(*parts[:-1], f"{parts[-1]}.py")):
                 if neighbour.is_file() and not _is_ours(root, parts[0]):
                     self._copy_file(neighbour, root)
@@ -135,7 +135,7 @@ def _global_names(source: str) -> list[str]:
     names, tables = [], [symtable.symtable(source, "<definition>", "exec")]
     for table in tables:
         tables += table.get_children()
-        names += [each.get_name() for each in table.get_symbols() if each.is_global() and each.is_referenced()]
+        names += [symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()]
     return list(dict.fromkeys(names))
 
 

@@ -20,9 +20,9 @@ def digest(text: str) -> str:
 def source_digest(cls: type) -> str | None:
     """Of a class and its bases alone; None where their source is not at hand. It holds on any version of Python."""
     ours = ("rlcore", "trainers", "_rlcore_trainers", "torch", "builtins")
-    theirs = [each for each in cls.__mro__ if each.__module__.partition(".")[0] not in ours]
+    theirs = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in ours]
     try:
-        return digest("".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(each)))) for each in theirs))
+        return digest("".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(base)))) for base in theirs))
     except (OSError, TypeError, SyntaxError):
         return None
 
@@ -37,11 +37,11 @@ def bytecode_digests(*classes: type) -> dict[str, str]:
             continue
         seen.add(definition)
         used = _used_by(definition)
-        waiting += [each for each in used.values() if isinstance(each, type | FunctionType)]
+        waiting += [value for value in used.values() if isinstance(value, type | FunctionType)]
         constants = sorted(_constants(definition, used).items())
-        code = [(name, _instructions(each.__code__)) for name, each in sorted(functions_of(definition))]
+        code = [(name, _instructions(function.__code__)) for name, function in sorted(functions_of(definition))]
         texts.setdefault(definition.__name__, []).append(repr((code, constants)))
-    return {name: digest("".join(sorted(each))) for name, each in sorted(texts.items())}
+    return {name: digest("".join(sorted(versions))) for name, versions in sorted(texts.items())}
 
 
 def _used_by(definition: Any) -> dict[str, Any]:
@@ -56,17 +56,17 @@ def _used_by(definition: Any) -> dict[str, Any]:
         for name in (loaded - assigned) & scope.keys():
             used[name] = value = scope[name]
             if isinstance(value, ModuleType) and is_users(value):
-                used |= {f"{name}.{each}": vars(value)[each] for each in attributes & vars(value).keys()}
+                used |= {f"{name}.{attribute}": vars(value)[attribute] for attribute in attributes & vars(value).keys()}
         used[f"defaults of {method}"] = (function.__defaults__, tuple((function.__kwdefaults__ or {}).items()))
     if isinstance(definition, type):
         used |= {f"base {at}": base for at, base in enumerate(definition.__bases__)}
-        used |= {f".{name}": each for name, each in vars(definition).items() if not name.startswith("__")}
-    return {name: inspect.unwrap(each) if isinstance(each, FunctionType) else each for name, each in used.items()}
+        used |= {f".{name}": value for name, value in vars(definition).items() if not name.startswith("__")}
+    return {name: inspect.unwrap(value) if isinstance(value, FunctionType) else value for name, value in used.items()}
 
 
 def _constants(definition: Any, used: dict[str, Any]) -> dict[str, Any]:
     """As they are written, where there is a file: a flag that a program sets as it runs is no edit."""
-    live = {name: each for name, each in used.items() if _is_constant(each)}
+    live = {name: value for name, value in used.items() if _is_constant(value)}
     file = file_of(definition)
     if file is None:
         return live
@@ -74,11 +74,13 @@ def _constants(definition: Any, used: dict[str, Any]) -> dict[str, Any]:
         module = ast.parse(plugins.source_as_imported(file))
     except (OSError, SyntaxError):
         return live
-    written = {name: each for name, each in _assignments(module).items() if name in used}
+    written = {name: assignment for name, assignment in _assignments(module).items() if name in used}
     for node in ast.walk(module):
         if isinstance(node, ast.ClassDef) and node.name == definition.__name__:
-            written |= {f".{name}": each for name, each in _assignments(node).items()}
-    return written | {name: each for name, each in live.items() if name.find(".") > 0 or name.startswith("defaults of")}
+            written |= {f".{name}": assignment for name, assignment in _assignments(node).items()}
+    return written | {
+        name: value for name, value in live.items() if name.find(".") > 0 or name.startswith("defaults of")
+    }
 
 
 def _assignments(block: ast.Module | ast.ClassDef) -> dict[str, str]:
@@ -86,7 +88,7 @@ def _assignments(block: ast.Module | ast.ClassDef) -> dict[str, str]:
     for node in block.body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            names = (each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name))
+            names = (child for target in targets for child in ast.walk(target) if isinstance(child, ast.Name))
             found |= {name.id: ast.unparse(node.value) for name in names}
     return found
 
@@ -113,5 +115,5 @@ def _instructions(code: CodeType) -> list[tuple[str, str]]:
             return ""
         return repr(sorted(map(repr, step.argval)) if isinstance(step.argval, frozenset) else step.argval)
 
-    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
+    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
     return [(step.opname, argument(step)) for step in steps if step.opname not in ("NOP", "EXTENDED_ARG")]

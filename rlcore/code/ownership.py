@@ -54,8 +54,8 @@ def scope_of(definition: Any) -> dict[str, Any]:
         scope |= function.__globals__
     if isinstance(definition, type):  # where it was defined within a function, only the class still knows these
         named = [*definition.__bases__, *vars(definition).get("__annotations__", {}).values()]
-        scope |= {each.__name__: each for each in named if isinstance(each, type) and "<locals>" in each.__qualname__}
-        scope = {each.__name__: each for each in named if isinstance(each, type)} | scope
+        scope |= {cls.__name__: cls for cls in named if isinstance(cls, type) and "<locals>" in cls.__qualname__}
+        scope = {cls.__name__: cls for cls in named if isinstance(cls, type)} | scope
     for function in functions:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             try:

@@ -162,7 +162,7 @@ def remember(cls: type) -> str:
 
 def config_class(cls: type) -> type[Settings]:
     """The class in the nearest `config:` annotation of `cls`."""
-    owner = next(each for each in cls.__mro__ if "config" in getattr(each, "__annotations__", {}))
+    owner = next(base for base in cls.__mro__ if "config" in getattr(base, "__annotations__", {}))
     annotation = owner.__annotations__["config"]
     if isinstance(annotation, str):
         holder = type("holder", (), {"__annotations__": {"config": annotation}, "__module__": owner.__module__})

@@ -17,7 +17,7 @@ REWARDS_ELSEWHERE = "To credit events to decisions first, see docs/formats.md, R
 def is_frame(value: Any) -> bool:
     """Whether `value` is a table in memory (Arrow, pandas, polars, NumPy arrays by name) rather than a path."""
     if isinstance(value, Mapping):
-        return any(isinstance(each, np.ndarray) for each in value.values())  # D4RL's has its settings too
+        return any(isinstance(column, np.ndarray) for column in value.values())  # D4RL's has its settings too
     return hasattr(value, "__arrow_c_stream__") or type(value).__module__.startswith(("pandas", "polars"))
 
 
@@ -39,14 +39,14 @@ def _one_or_several(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return value
     names = list(map(label_text, value))
-    if len(set(names)) < len(names) or not all(isinstance(each, str | int | float) for each in value):
+    if len(set(names)) < len(names) or not all(isinstance(entry, str | int | float) for entry in value):
         raise ValueError("expected a column, or a list of different columns.")
     return names if len(names) > 1 else next(iter(names), None)
 
 
 def _column_or_flags(value: Any) -> Any:
     is_mapping = isinstance(value, dict)
-    if not all(isinstance(each, str | int | float) for each in (value.values() if is_mapping else [value or ""])):
+    if not all(isinstance(entry, str | int | float) for entry in (value.values() if is_mapping else [value or ""])):
         raise ValueError("expected a column of lists, or boolean columns by action, as in {push: can_push}.")
     return value or None if is_mapping else value
 
@@ -54,12 +54,12 @@ def _column_or_flags(value: Any) -> Any:
 def _propensity(value: Any) -> Any:
     by_action = isinstance(value, dict)
     given = list(value.values()) if by_action else [] if value is None else [value]
-    if value == {} or not all(isinstance(each, str | int | float) and not isinstance(each, bool) for each in given):
+    if value == {} or not all(isinstance(value, str | int | float) and not isinstance(value, bool) for value in given):
         raise ValueError("expected a column, a number, or one of them for each action, as in {mail: 0.2}.")
     if isinstance(value, int):
         return label_text(value)  # the name of a column, as pandas gives them
-    numbers = [each for each in given if not isinstance(each, str)]
-    if not all(0 <= each <= 1 for each in numbers) or value == 0:
+    numbers = [value for value in given if not isinstance(value, str)]
+    if not all(0 <= number <= 1 for number in numbers) or value == 0:
         raise ValueError("a probability lies above 0, and is at most 1.")
     return value
 
@@ -67,7 +67,7 @@ def _propensity(value: Any) -> Any:
 def columns_in(setting: Any) -> list[str]:
     """The columns that a key names, alone, in a list, or by action."""
     named = setting.values() if isinstance(setting, dict) else setting if isinstance(setting, list) else [setting]
-    return [each for each in named if isinstance(each, str)]
+    return [name for name in named if isinstance(name, str)]
 
 
 ActionColumns = Annotated[Name | list[Name] | None, BeforeValidator(_one_or_several)]
@@ -240,7 +240,7 @@ class DataConfig(Settings):
     def _blank_features_are_unset(cls, values: Any) -> Any:
         """Only `[]` says that there are none."""
         is_blank = isinstance(values, dict) and values.get("features") is None
-        return {key: each for key, each in values.items() if key != "features"} if is_blank else values
+        return {key: value for key, value in values.items() if key != "features"} if is_blank else values
 
     @field_validator("reward", mode="before")
     @classmethod
@@ -259,7 +259,7 @@ class DataConfig(Settings):
         if len(self.action_columns) > 1 and (self.action_features or self.format != "table"):
             raise ValueError("an action in several columns goes with neither action_features nor format: reagent.")
         if self.format != "table":
-            if any(isinstance(each, dict) for each in (self.allowed_actions, self.next_allowed_actions)):
+            if any(isinstance(mask, dict) for mask in (self.allowed_actions, self.next_allowed_actions)):
                 raise ValueError("ReAgent's logs list their allowed actions. For boolean columns, use format: table.")
             return self
         absent = [] if "features" in self.model_fields_set else ["features"]

@@ -54,7 +54,7 @@ class Problems:
     def describe(self) -> str:
         lines = []
         for (column, fault), tallies in self._found.items():
-            lines.append(f"Column {column!r}: {fault} in {_rows(sum(each.count for each in tallies.values()))}.")
+            lines.append(f"Column {column!r}: {fault} in {_rows(sum(tally.count for tally in tallies.values()))}.")
             for file, tally in sorted(tallies.items())[:_FILES_SHOWN]:
                 examples = ", ".join(f"row {row + 1}{value}" for row, value in tally.first)
                 lines.append(f"  {self._files[file]}: {_rows(tally.count)}, first {examples}")

@@ -1,1 +1,4 @@
-"""Simulated worlds whose true values can be computed, and the demo built on one."""
+"""Simulated worlds whose true values can be computed, and the demo that is built on one.
+
+It may import `data` and `run`.
+"""

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rlcore import atomic
 from rlcore.demo.retention import retention_world, with_idle_columns, with_noise
 from rlcore.errors import ConfigError
-from rlcore.run.config import Config
+from rlcore.run.config.config import Config
 from rlcore.run.training import Run, train
 
 logger = logging.getLogger(__name__)
@@ -78,4 +78,4 @@ def run_demo(folder: Path, overrides: Sequence[str]) -> Outcome:
     policy, random = run.policy, np.random.default_rng(2)
     states = world.states.rename_columns({"allowed": _COLUMNS["allowed"]})
     learned = np.mean([world.table_of(policy, with_idle_columns(states, random)) for _ in range(_DRAWS)], 0)
-    return Outcome(run, *(world.value(each) for each in (world.logging_policy, learned, world.optimal_policy())))
+    return Outcome(run, *(world.value(policy) for policy in (world.logging_policy, learned, world.optimal_policy())))

@@ -19,7 +19,7 @@ def round_cut(ordered: Floats, below: int, is_time: bool = False) -> float:
     steps = (
         _TIME_STEPS
         if is_time
-        else [each * 10.0**power for power in range(coarsest, coarsest - 16, -1) for each in (1, 0.5)]
+        else [multiple * 10.0**power for power in range(coarsest, coarsest - 16, -1) for multiple in (1, 0.5)]
     )
     for step in steps:
         cut = np.floor((high + tolerance) / step) * step

@@ -32,7 +32,7 @@ class Estimate:
         return Estimate(self.value, self.low - below, self.high + above)
 
     def within(self, least: float, most: float) -> "Estimate":
-        return Estimate(*(float(min(max(each, least), most)) for each in (self.value, self.low, self.high)))
+        return Estimate(*(float(min(max(number, least), most)) for number in (self.value, self.low, self.high)))
 
 
 @dataclass(frozen=True)
@@ -147,14 +147,18 @@ class Evaluation:
 
         parsed: dict[str, Any] = {
             "estimators": estimates(saved["estimators"], saved["estimators"]),
-            "metrics": {name: Comparison(**estimates(each)) for name, each in saved["metrics"].items()},
-            "findings": [Finding(**each) for each in saved.get("findings", [])],
+            "metrics": {name: Comparison(**estimates(metric)) for name, metric in saved["metrics"].items()},
+            "findings": [Finding(**finding) for finding in saved.get("findings", [])],
             "baselines": [
-                Baseline(each["name"], **estimates(each, ("value", "lift"))) for each in saved.get("baselines", [])
+                Baseline(baseline["name"], **estimates(baseline, ("value", "lift")))
+                for baseline in saved.get("baselines", [])
             ],
-            "constraints": [Constraint(**each | estimates(each, ["value"])) for each in saved.get("constraints", [])],
+            "constraints": [
+                Constraint(**constraint | estimates(constraint, ["value"]))
+                for constraint in saved.get("constraints", [])
+            ],
             "segments": {
-                column: {name: Segment(**each | estimates(each)) for name, each in segments.items()}
+                column: {name: Segment(**segment | estimates(segment)) for name, segment in segments.items()}
                 for column, segments in saved.get("segments", {}).items()
             },
         }
@@ -165,11 +169,13 @@ class Evaluation:
         return {"logged value": self.logged, "policy value": self.policy, **against, "lift": self.lift}
 
     def _others(self) -> dict[str, str]:
-        found = {f"lift in {name}": f"{each.lift or 'unknown'}, {each.verdict}" for name, each in self.metrics.items()}
-        found |= {f"lift over {each.name}": str(each.lift) for each in self.baselines}
+        found = {
+            f"lift in {name}": f"{metric.lift or 'unknown'}, {metric.verdict}" for name, metric in self.metrics.items()
+        }
+        found |= {f"lift over {baseline.name}": str(baseline.lift) for baseline in self.baselines}
         found |= {
-            f"{'budget for' if each.kind == 'budget' else 'share of'} {each.name}": str(each)
-            for each in self.constraints
+            f"{'budget for' if constraint.kind == 'budget' else 'share of'} {constraint.name}": str(constraint)
+            for constraint in self.constraints
         }
         found |= {f"lift by {column}": _extremes(segments) for column, segments in self.segments.items()}
         return found | ({"cost of exploring": str(self.exploration_cost)} if self.exploration_cost else {})
@@ -177,7 +183,7 @@ class Evaluation:
     def __str__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]
         if self.policy:
-            lines += [f"  {name:<12}  {each}" for name, each in (self._headline() | self._others()).items()]
+            lines += [f"  {name:<12}  {text}" for name, text in (self._headline() | self._others()).items()]
             horizon = f", over their first {self.horizon:,} {self.horizon_unit}" if self.horizon else ""
             lines.append(
                 f"  95% intervals from {self.episodes:,} episodes{horizon}; "
@@ -191,16 +197,18 @@ class Evaluation:
     def _repr_html_(self) -> str:
         estimates = self._headline() | self._others()
         rows = "".join(
-            f"<tr><td>{escape(name)}</td><td>{escape(str(each or 'unknown'))}</td></tr>"
-            for name, each in estimates.items()
+            f"<tr><td>{escape(name)}</td><td>{escape(str(estimate or 'unknown'))}</td></tr>"
+            for name, estimate in estimates.items()
         )
         header = f"<tr><th>Verdict: {self.verdict}</th><th>95% intervals from {self.episodes:,} episodes</th></tr>"
-        return f"<table>{header}{rows}</table><ul>{''.join(f'<li>{escape(each)}</li>' for each in self.reasons)}</ul>"
+        return (
+            f"<table>{header}{rows}</table><ul>{''.join(f'<li>{escape(reason)}</li>' for reason in self.reasons)}</ul>"
+        )
 
 
 def _extremes(segments: dict[str, Segment]) -> str:
     """The least and the greatest of their lifts."""
-    lifts = {name: each.lift for name, each in segments.items() if each.lift}
+    lifts = {name: segment.lift for name, segment in segments.items() if segment.lift}
     if len(lifts) < 2:
         return "too few segments can be estimated"
     least, *_, most = sorted(lifts, key=lambda name: lifts[name].value)

@@ -66,7 +66,7 @@ def serial_factor(values: Floats, group: Indices) -> float:
     return float(np.sqrt((1 + correlation) / (1 - correlation)))
 
 
-def errors_from_zero(values: Floats, group: Indices) -> float:
+def z_score(values: Floats, group: Indices) -> float:
     """By how many standard errors their mean differs from 0, with its sign."""
     return float(values.mean() / (clustered_error(values, group) or np.inf))
 

@@ -1,4 +1,7 @@
-"""Pure tensor functions: returns, losses and the choice of actions."""
+"""Pure tensor functions: returns, losses and the choice of actions.
+
+It may import no other package.
+"""
 
 from rlcore.functional.choices import action_probabilities, best_action, likely_actions, tail_mean
 from rlcore.functional.losses import (

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlcore.data import flags, limits, values
-from rlcore.data.store import Store
+from rlcore.data.store.store import Store
 from rlcore.errors import listing
 from rlcore.inspection import leaks, propensities
 from rlcore.inspection.actions import looks_continuous
@@ -18,7 +18,7 @@ from rlcore.inspection.decisions import (
     keeps_one_action,
     separate_draws,
 )
-from rlcore.inspection.memory import ACTION, REWARD, find_memory
+from rlcore.inspection.markov_test import ACTION, REWARD, find_memory
 from rlcore.inspection.variables import Indices, Variable, by_frequency, own_features, variables_of
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 2_000
@@ -129,17 +129,19 @@ def _leaks(
     """Each column is named once, for the plainest sign against it."""
     following, imbalanced = [], []
     if decisions:
-        drawn = [each.take(draws) for each in variables]
-        following = [each.name for each in drawn if leaks.follows_from_action(each, decisions)]
+        drawn = [variable.take(draws) for variable in variables]
+        following = [variable.name for variable in drawn if leaks.follows_from_action(variable, decisions)]
         if decisions.propensity is not None:
             chance = _CHANCE / max(len(drawn), 1)
-            imbalanced = [each.name for each in drawn if leaks.chance_of_imbalance(each, decisions) < chance]
-    telling = [each.name for each in variables if leaks.gives_away_reward(each, rewards)]
+            imbalanced = [
+                variable.name for variable in drawn if leaks.chance_of_imbalance(variable, decisions) < chance
+            ]
+    informative = [variable.name for variable in variables if leaks.gives_away_reward(variable, rewards)]
 
     remove = _REMOVE.format(key=key)
     signs = [
         (following, f"follows from the action. {remove}"),
-        (telling, f"gives away the reward. {remove}"),
+        (informative, f"gives away the reward. {remove}"),
         (
             imbalanced,
             f"differs between the actions by more than the propensities explain. {remove} If it was known, the "

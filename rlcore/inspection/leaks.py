@@ -56,7 +56,7 @@ def _chance_of_excess(variable: Variable, decisions: Decisions) -> float:
     action = np.minimum(decisions.action, common)
     stood_for = variable.counts_by(action, common + 1, weight)[:, :common]
     variance = variable.counts_by(action, common + 1, weight * (weight - 1))[:, :common]
-    possible = np.column_stack([np.bincount(variable.cell, each, CELLS) for each in decisions.allowed.T])
+    possible = np.column_stack([np.bincount(variable.cell, is_allowed, CELLS) for is_allowed in decisions.allowed.T])
     sets = np.eye(CELLS)
     if variable.numbers is not None:  # also all that lies below, or above, each cell
         sets = np.vstack([sets, np.tri(CELLS), 1 - np.tri(CELLS)])
@@ -87,7 +87,7 @@ def gives_away_reward(variable: Variable, rewards: Rewards) -> bool:
     shares = []
     if variable.numbers is not None:
         numbers = np.nan_to_num(variable.numbers)
-        shares += [_correlation(each, rank) ** 2 for each in (numbers, ranks(numbers))]
+        shares += [_correlation(column, rank) ** 2 for column in (numbers, ranks(numbers))]
     if rewards.is_sequential:
         return max(shares, default=0) >= _NEARLY_ALL_IN_EPISODES
     shares.append(explained_share(rank, variable.cell))
@@ -119,7 +119,7 @@ def needs_an_action(variable: Variable, decisions: Decisions) -> bool:
 def chance_of_no_bearing(variable: Variable, rewards: Rewards, action: np.ndarray) -> float:
     """The p-value that the column says nothing of the reward, under any of the commonest actions."""
     chances = []
-    for rows in [rewards.known, *(rewards.known & (action == each) for each in range(min(action.max() + 1, 4)))]:
+    for rows in [rewards.known, *(rewards.known & (action == at) for at in range(min(action.max() + 1, 4)))]:
         cell = variable.coarse_cell[rows]
         between = np.count_nonzero(np.bincount(cell)) - 1  # degrees of freedom
         within = len(cell) - between - 1

@@ -5,15 +5,15 @@ from numpy.typing import NDArray
 
 from rlcore.inspection.variables import CELLS, Floats, Indices, Variable
 
-Marks = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 _ROUNDS, _PATIENCE, _DEPTH, _RATE = 60, 4, 5, 0.5
 _PRIOR_ROWS = 5  # that a cell's mean is shrunk by
 
 
-def predictions(inputs: list[Variable], target: Floats, is_fitted: Marks) -> Floats:
+def predictions(inputs: list[Variable], target: Floats, is_fitted: Mask) -> Floats:
     """For every row, by a model of those in `is_fitted`. The others only say when to stop."""
     predicted = _ridge(inputs, target, is_fitted)
-    cells = np.stack([each.cell for each in inputs])
+    cells = np.stack([variable.cell for variable in inputs])
     fitted_cells = cells[:, is_fitted] + CELLS * np.arange(len(inputs))[:, None]
     best, least, stale = predicted, np.square(target - predicted)[~is_fitted].sum(), 0
     for _ in range(_ROUNDS):
@@ -36,8 +36,8 @@ def cell_means(cell: Indices, target: Floats, cells: int) -> Floats:
     return np.bincount(cell, target, cells) / (np.bincount(cell, minlength=cells) + _PRIOR_ROWS)
 
 
-def _ridge(inputs: list[Variable], target: Floats, is_fitted: Marks) -> Floats:
-    columns = [np.nan_to_num(each.numbers) for each in inputs if each.numbers is not None]
+def _ridge(inputs: list[Variable], target: Floats, is_fitted: Mask) -> Floats:
+    columns = [np.nan_to_num(variable.numbers) for variable in inputs if variable.numbers is not None]
     design = np.column_stack([np.ones(len(target)), *columns])
     fitted = design[is_fitted]
     return design @ np.linalg.solve(fitted.T @ fitted + np.eye(design.shape[1]), fitted.T @ target[is_fitted])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rlcore.data import flags
-from rlcore.data.discounting import Discounting
 from rlcore.data.features.kinds import LAST_SECOND, Bag, Label, Numbers
-from rlcore.data.store import Store, chunks
+from rlcore.data.store.discounting import Discounting
+from rlcore.data.store.store import Store, chunks
 from rlcore.errors import DataError, listing
 from rlcore.inspection.findings import findings
 
@@ -129,7 +129,9 @@ def _warnings(store: Store, summary: dict[str, Any], tally: _Tally) -> list[str]
         warnings.append(f"Actions that are hardly ever logged, so little is known of them: {listing(rare)}.")
     if constant := [feature.name for feature in features if feature.constant]:
         warnings.append(f"Features that are constant in the training split: {listing(constant)}.")
-    vocabularies = {f"Feature {each.name!r}": each.labels for each in features if isinstance(each, Label | Bag)}
+    vocabularies = {
+        f"Feature {feature.name!r}": feature.labels for feature in features if isinstance(feature, Label | Bag)
+    }
     for name, labels in ({"The action": store.codec.labels} | vocabularies).items():
         if alike := _look_alikes(labels):
             warnings.append(f"{name} has labels that differ only in case or spacing, and count as different: {alike}.")

@@ -12,7 +12,7 @@ from rlcore.data import values
 from rlcore.data.features.encoder import Encoder
 from rlcore.data.features.kinds import Label, Numbers
 from rlcore.data.hashing import hash_content
-from rlcore.data.store import Store
+from rlcore.data.store.store import Store
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]

@@ -146,4 +146,4 @@ def network_class(name: str | type) -> type[Network]:
 def name_of_network(cls: type[Network]) -> str:
     """The text by which a config names `cls`."""
     reference = plugins.remember(cls)
-    return next((name for name, each in BUILT_IN.items() if each == reference), reference)
+    return next((name for name, built_in in BUILT_IN.items() if built_in == reference), reference)

@@ -18,13 +18,13 @@ def reusing(networks: Iterable[nn.Module]) -> Iterator[None]:
     """The networks' weights must not change meanwhile."""
     # Written past nn.Module's __setattr__, which is slow enough to show in a small step.
     fields = [vars(network) for network in networks]
-    for each in fields:
-        each[_MEMORY] = {}
+    for attributes in fields:
+        attributes[_MEMORY] = {}
     try:
         yield
     finally:
-        for each in fields:
-            del each[_MEMORY]
+        for attributes in fields:
+            del attributes[_MEMORY]
 
 
 def reused(method: Method) -> Method:
@@ -57,11 +57,11 @@ def recall(network: nn.Module, method: Callable[..., Any], *arguments: Any) -> A
         return None
     if torch.is_grad_enabled() or not has_gradients:
         return result
-    return result.detach() if isinstance(result, Tensor) else tuple(each.detach() for each in result)
+    return result.detach() if isinstance(result, Tensor) else tuple(tensor.detach() for tensor in result)
 
 
 def _versions(arguments: tuple[Any, ...], result: Result) -> list[int]:
     """They rise when a tensor is changed in place."""
-    inputs = [each if isinstance(each, Tensor) else each.features for each in arguments]
+    inputs = [argument if isinstance(argument, Tensor) else argument.features for argument in arguments]
     tensors = (*inputs, *([result] if isinstance(result, Tensor) else result))
-    return [0 if each.is_inference() else each._version for each in tensors]
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]

@@ -11,7 +11,7 @@ from rlcore.networks.heads import Head
 from rlcore.networks.masks import choosable
 from rlcore.networks.q_function import QFunction
 from rlcore.policy.config import PolicyConfig
-from rlcore.policy.prices import Prices, Tariff
+from rlcore.policy.prices import Multipliers, Prices
 
 _VALUES_AT_ONCE = 2**17
 _ROWS_TO_SHARE_A_CATALOGUE, _MOST_VALUES_AT_ONCE = 32, 2**20
@@ -38,7 +38,7 @@ class Chooser(nn.Module):
             raise ConfigError("policy.risk needs the return's distribution. Train c51, qr_dqn or iqn.")
         self.network, self.imitator, self.prices = network, imitator, prices
         self.bcq_threshold, self.config = bcq_threshold, config
-        self.temperature = config.temperature or (prices.tariff.temperature if prices else 0.0)
+        self.temperature = config.temperature or (prices.multipliers.temperature if prices else 0.0)
 
     def forward(self, state: State, allowed: Tensor, labels: Tensor | None = None) -> Choice:
         """Where rows have candidates of their own, `labels` [B, A] gives their places in the catalogue."""
@@ -72,9 +72,9 @@ class Chooser(nn.Module):
         config = PolicyConfig.parse(dict(self.config) | settings, "policy")
         return Chooser(self.network, self.imitator, self.bcq_threshold, config, self.prices).train(self.training)
 
-    def priced(self, tariff: Tariff) -> "Chooser":
+    def priced(self, multipliers: Multipliers) -> "Chooser":
         assert self.prices
-        prices = self.prices.at(tariff)
+        prices = self.prices.at(multipliers)
         return Chooser(self.network, self.imitator, self.bcq_threshold, self.config, prices).train(self.training)
 
     def _risk_premium(self, state: State) -> Tensor:

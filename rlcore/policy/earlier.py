@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rlcore.data import values
-from rlcore.data.codec import Codec
+from rlcore.data.features.codec import Codec
 from rlcore.data.features.encoder import Encoder, lagged
+from rlcore.data.features.history import HAS_ROW, History, with_history
 from rlcore.data.features.kinds import Matrix
-from rlcore.data.history import HAS_ROW, History, with_history
-from rlcore.data.numbers import within
+from rlcore.data.features.numbers import within
 from rlcore.data.problems import FILE, Problems, Report
 from rlcore.data.reading.logs import Logs
 from rlcore.data.sorting import ID, order_keys, with_sort_keys
@@ -51,14 +51,14 @@ class TableHistory:
 
 
 def _is_missing(column: pa.Array, step: Encoder, name: str) -> NDArray[np.bool_]:
-    if any(each.kind == "label" and each.path == [name] for each in step.features):
+    if any(feature.kind == "label" and feature.path == [name] for feature in step.features):
         return values.is_null(values.as_text(column))
     return ~values.has_number(column)
 
 
 def _read(logs: Logs, history: History, step: Encoder) -> pa.RecordBatch:
     present = [name for name in (*history.keys, *history.ends, *history.columns) if name in logs.columns]
-    plain = {each.name for each in step.features if each.kind not in ("vector", "bag")}
+    plain = {feature.name for feature in step.features if feature.kind not in ("vector", "bag")}
     logs.unwrap([name for name in present if name in plain or name not in history.columns])
     types = logs.types(present, [*history.episode, *step.text_columns])
     text = [name for name in step.text_columns if name in types and not values.is_nested(types[name])]
@@ -76,7 +76,7 @@ def _previous_rows(rows: pa.RecordBatch, history: History, report: Report) -> ND
         report(values.is_null(values.as_text(rows[name])), name, "a null id", "give every row its episode's id.")
     rows = with_sort_keys(rows, history.episode, history.order)
     ids, times = [ID] * bool(history.episode), order_keys(rows.schema)
-    for name, key in zip(history.order, (each for each in times if each.endswith("fraction")), strict=True):
+    for name, key in zip(history.order, (key for key in times if key.endswith("fraction")), strict=True):
         fix = "give each row a number, or an ISO 8601 time."
         report(np.isnan(rows[key].to_numpy()), name, "no number or time to order by", fix)
     keys = [(key, "ascending") for key in [*ids, *times, FILE]]
@@ -97,7 +97,7 @@ def _previous_rows(rows: pa.RecordBatch, history: History, report: Report) -> ND
         fix = "keep each episode in one file, since the policy was trained with no data.order."
         report(marked(agree(ids) & ~agree([FILE])), history.episode[0], "an episode that lies in several files", fix)
     follows = agree(ids)
-    for name in (each for each in history.ends if each in rows.schema.names):
+    for name in (flag for flag in history.ends if flag in rows.schema.names):
         ended = np.full(len(rows), np.nan) if values.is_nested(rows[name].type) else values.as_flags(rows[name])
         fix = "use true and false, or 1 and 0; null counts as false."
         report(np.isnan(ended) & values.has_number(rows[name]), name, "a flag that is neither true nor false", fix)

@@ -52,7 +52,7 @@ def predict_to_file(
         raise ConfigError(f"--out would overwrite {out}, which holds the states.")
     if not overwrite and _holds_other_data(out, [*keep, *_DRAWS] if sample else None):
         raise ConfigError(f"{out} holds data that is no prediction. Choose another --out, or pass --overwrite.")
-    if not sample and model.chooser.prices and model.chooser.prices.tariff.temperature:
+    if not sample and model.chooser.prices and model.chooser.prices.multipliers.temperature:
         logger.warning("This policy keeps to its limits by drawing among ties, which `action` does not. Use --sample.")
 
     answer = sampling(model, seed) if sample else prediction(model)
@@ -84,7 +84,7 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
         group: list[pa.RecordBatch] = []
         for batch in chain([first], batches):
             group.append(batch)
-            if sum(each.nbytes for each in group) >= _ROW_GROUP_BYTES:
+            if sum(batch.nbytes for batch in group) >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(group))
                 group.clear()
         writer.write_table(pa.Table.from_batches(group, first.schema))
@@ -103,7 +103,7 @@ def _write_csv(batches: Iterator[pa.RecordBatch], path: Path) -> None:
     with path.open("wb") as file:
         for at, batch in enumerate(batches):
             columns = map(_printable, batch.columns)
-            cells = [_json(each) if values.is_nested(each.type) else as_text(each) for each in columns]
+            cells = [_json(column) if values.is_nested(column.type) else as_text(column) for column in columns]
             table = pa.record_batch(cells, as_text(pa.array(batch.schema.names)).to_pylist())
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=at == 0))
     if formulas:
@@ -136,7 +136,7 @@ def _json(column: pa.Array) -> pa.Array:
     kind, join = column.type, pc.binary_join_element_wise
     if pa.types.is_struct(kind):
         fields = [
-            join(json.dumps(name), _json(each), ":") for name, each in zip(kind.names, column.flatten(), strict=True)
+            join(json.dumps(name), _json(field), ":") for name, field in zip(kind.names, column.flatten(), strict=True)
         ]
         text = pc.if_else(column.is_valid(), join("{", join(*fields, ","), "}", ""), None)
     elif values.is_nested(kind):
@@ -147,7 +147,7 @@ def _json(column: pa.Array) -> pa.Array:
         text = join(opening, pc.binary_join(values.lists(lengths, items, values.is_null(column)), ","), closing, "")
     elif pa.types.is_string(kind) or (pa.types.is_temporal(kind) and not pa.types.is_duration(kind)):
         codes = column.cast(pa.string()).dictionary_encode()
-        text = pa.array([json.dumps(each) for each in codes.dictionary.to_pylist()], pa.string()).take(codes.indices)
+        text = pa.array([json.dumps(value) for value in codes.dictionary.to_pylist()], pa.string()).take(codes.indices)
     else:
         text = (pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(kind) else column).cast(
             pa.string()

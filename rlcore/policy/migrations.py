@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.code import plugins
-from rlcore.data.codec import Codec
+from rlcore.data.features.codec import Codec
 from rlcore.policy.recipes import ClassNamer, recipe_of
 
 
@@ -19,12 +19,12 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
 
     def pessimistic(recipe: Any) -> Any:
         if isinstance(recipe, list):
-            return [pessimistic(each) for each in recipe]
+            return [pessimistic(item) for item in recipe]
         if not isinstance(recipe, dict):
             return recipe
         if recipe.get("class") == "ensemble_q_network":
             return recipe | {"class": "pessimistic_ensemble_q_network"}
-        return {key: pessimistic(each) for key, each in recipe.items()}
+        return {key: pessimistic(item) for key, item in recipe.items()}
 
     is_bare = saved["network"]["class"] == "ensemble_q_network"
     return saved if is_bare else saved | {"network": pessimistic(saved["network"])}

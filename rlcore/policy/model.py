@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from rlcore.data.codec import Codec
+from rlcore.data.features.codec import Codec
 from rlcore.networks.heads import ValueScale
 from rlcore.policy.chooser import Chooser
 
@@ -16,4 +16,4 @@ class PolicyModel:
     items: Tensor | None  # a catalogue's encoded features
     chooser: Chooser
     scale: ValueScale
-    trained_on: np.ndarray | None = None  # hashes of the episodes, as evaluation/overlap.py makes them
+    trained_on: np.ndarray | None = None  # hashes of the episodes, as evaluation/sample/overlap.py makes them

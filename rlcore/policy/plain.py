@@ -34,15 +34,15 @@ def as_plain(value: Any, has_fields: bool = False) -> Any:
         return as_plain(value.as_py(), has_fields)
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         array = np.asarray(value)
-        return [as_plain(each, has_fields) for each in array] if array.ndim else as_plain(array[()], has_fields)
+        return [as_plain(item, has_fields) for item in array] if array.ndim else as_plain(array[()], has_fields)
     if has_fields and hasattr(value, "_asdict"):
         value = value._asdict()
-    if isinstance(value, list) and value and all(type(each) is tuple and len(each) == 2 for each in value):
+    if isinstance(value, list) and value and all(type(item) is tuple and len(item) == 2 for item in value):
         value = dict(value)  # as Arrow spells a map
     if isinstance(value, Mapping):
-        return {label_text(key): as_plain(each, has_fields) for key, each in value.items()}
+        return {label_text(key): as_plain(item, has_fields) for key, item in value.items()}
     if isinstance(value, Collection):
-        return [as_plain(each, has_fields) for each in value]
+        return [as_plain(item, has_fields) for item in value]
     return None if is_missing(value) else value
 
 

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from rlcore.batch import State
 from rlcore.data import values
-from rlcore.data.actions import LabelledActions
 from rlcore.data.config import columns_in
+from rlcore.data.features.actions import LabelledActions
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.parts import as_table
 from rlcore.errors import ConfigError, DataError, option
@@ -190,11 +190,11 @@ class Policy:
     def _columns_with_fields(self) -> set[str]:
         """Those that hold structs or maps, or lists of actions that are."""
         codec = self._model.codec
-        found = {each.path[0] for each in codec.encoder.features if len(each.path) > 1}
+        found = {feature.path[0] for feature in codec.encoder.features if len(feature.path) > 1}
         if isinstance(codec.actions, LabelledActions):
             has_fields = pa.types.is_struct(codec.actions.spelt.type)
         else:
-            has_fields = any(len(each.path) > 1 for each in codec.actions.encoder.features)
+            has_fields = any(len(feature.path) > 1 for feature in codec.actions.encoder.features)
         return found | {_ALLOWED, *columns_in(codec.allowed_column)} if has_fields else found
 
     @cached_property
@@ -226,7 +226,7 @@ class Policy:
         for listed in lists:
             if actions.flag_order or not isinstance(listed, list):
                 return None
-            places = [-1 if isinstance(each, bool) else self._places.get(label_text(each), -1) for each in listed]
+            places = [-1 if isinstance(action, bool) else self._places.get(label_text(action), -1) for action in listed]
             if not places or -1 in places or len(set(places)) < len(places):
                 return None
             mask &= np.bincount(places, minlength=len(mask)) > 0
@@ -314,5 +314,5 @@ def consulted_policies() -> Iterator[list[PolicyModel]]:
 
 def _note_consulted(model: PolicyModel) -> None:
     models = _consulted.get()
-    if models is not None and not any(each is model for each in models):
+    if models is not None and not any(known is model for known in models):
         models.append(model)

@@ -16,7 +16,7 @@ from rlcore.batch import State
 from rlcore.networks.q_function import QFunction
 
 
-class Tariff(BaseModel):
+class Multipliers(BaseModel):
     """In the reward's units. Actions are places among the labels."""
 
     by_action: dict[int, float] = {}  # for each capped one
@@ -36,17 +36,17 @@ class Prices(nn.Module):
     by_label: Tensor
     is_banned: Tensor
 
-    def __init__(self, tariff: Tariff, savings: Sequence[QFunction], label_count: int) -> None:
+    def __init__(self, multipliers: Multipliers, savings: Sequence[QFunction], label_count: int) -> None:
         super().__init__()
-        self.tariff, self.savings = tariff, nn.ModuleList(savings)
+        self.multipliers, self.savings = multipliers, nn.ModuleList(savings)
         by_label, is_banned = torch.zeros(label_count, dtype=torch.float32), torch.zeros(label_count, dtype=torch.bool)
-        by_label[list(tariff.by_action)] = torch.tensor(list(tariff.by_action.values()), dtype=torch.float32)
-        is_banned[tariff.banned] = True
+        by_label[list(multipliers.by_action)] = torch.tensor(list(multipliers.by_action.values()), dtype=torch.float32)
+        is_banned[multipliers.banned] = True
         self.register_buffer("by_label", by_label, persistent=False)
         self.register_buffer("is_banned", is_banned, persistent=False)
 
-    def at(self, tariff: Tariff) -> "Prices":
-        return Prices(tariff, self.networks, len(self.by_label))
+    def at(self, multipliers: Multipliers) -> "Prices":
+        return Prices(multipliers, self.networks, len(self.by_label))
 
     @property
     def networks(self) -> list[QFunction]:
@@ -54,16 +54,16 @@ class Prices(nn.Module):
 
     def charged(self, scores: Tensor, state: State, labels: Tensor | None) -> Tensor:
         """[B, A]"""
-        if self.tariff.by_action:
+        if self.multipliers.by_action:
             scores = scores - _for_columns(self.by_label, state, labels)
-        for price, saving in zip(self.tariff.by_cost, self.networks, strict=True):
+        for price, saving in zip(self.multipliers.by_cost, self.networks, strict=True):
             if price:
                 scores = scores + price * saving.values_for_choosing(state)
         return scores
 
     def unbanned(self, allowed: Tensor, state: State, labels: Tensor | None) -> Tensor:
         """A row that allows only banned actions keeps them."""
-        if not self.tariff.banned:
+        if not self.multipliers.banned:
             return allowed
         others = allowed & ~_for_columns(self.is_banned, state, labels)
         return others | (allowed & ~others.any(1, keepdim=True))

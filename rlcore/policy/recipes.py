@@ -45,17 +45,17 @@ _NAMES = {cls: name for name, cls in BUILT_IN.items()}
 
 
 def recipe_of(value: Any, name_class: Callable[[type], dict[str, Any]]) -> Any:
-    def recipe(each: Any) -> Any:
-        return recipe_of(each, name_class)
+    def recipe(part: Any) -> Any:
+        return recipe_of(part, name_class)
 
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, list):
-        return [recipe(each) for each in value]
+        return [recipe(item) for item in value]
     if isinstance(value, tuple):
-        return {"tuple": [recipe(each) for each in value]}
+        return {"tuple": [recipe(item) for item in value]}
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {"dict": {key: recipe(each) for key, each in value.items()}}
+        return {"dict": {key: recipe(item) for key, item in value.items()}}
     if isinstance(value, type):
         return {"class": _NAMES[value]} if value in _NAMES else name_class(value)
     if isinstance(value, BaseModel):  # a section's `type` may be a path on this machine, and nothing reads it again
@@ -92,17 +92,17 @@ class ClassNamer:
 def build(recipe: Any, folder: Path, allow_code: bool) -> Any:
     """What `recipe` describes. `folder` holds the user's code."""
 
-    def built(each: Any) -> Any:
-        return build(each, folder, allow_code)
+    def built(part: Any) -> Any:
+        return build(part, folder, allow_code)
 
     if isinstance(recipe, list):
-        return [built(each) for each in recipe]
+        return [built(item) for item in recipe]
     if not isinstance(recipe, dict):
         return recipe
     if "tuple" in recipe:
         return tuple(built(recipe["tuple"]))
     if "dict" in recipe:
-        return {key: built(each) for key, each in recipe["dict"].items()}
+        return {key: built(item) for key, item in recipe["dict"].items()}
     if "config_of" in recipe:  # as format 1 has it
         return plugins.config_class(built(recipe["config_of"])).parse(recipe["settings"])
     cls = _class_of(recipe, folder, allow_code)

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from rlcore.batch import State
 from rlcore.data import values
-from rlcore.data.action_space import compact, padded_state
-from rlcore.data.actions import LabelledActions, Offer
 from rlcore.data.config import columns_in
+from rlcore.data.features.actions import LabelledActions, Offer
 from rlcore.data.problems import ROW, Problems
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.parts import TypedPart, Types
 from rlcore.data.reading.types import conform
-from rlcore.data.store import chunks
+from rlcore.data.store.action_space import compact, padded_state
+from rlcore.data.store.store import chunks
 from rlcore.errors import ConfigError, DataError, listing, suggestion
 from rlcore.policy.chooser import Choice, Chooser
 from rlcore.policy.earlier import TableHistory
@@ -75,7 +75,7 @@ def answers(
     codec, problems = model.codec, Problems(logs.file_names)
     logs.spell_as([*codec.columns, *columns_in(allowed), *keep])
     masks = _mask_columns(model, logs, allowed)
-    inputs = [*codec.row_encoder.columns, *(name for each in masks for name in columns_in(each))]
+    inputs = [*codec.row_encoder.columns, *(name for mask in masks for name in columns_in(mask))]
     types = _types(model, logs, inputs, keep)
     kept = {name: _type_as_stored(logs, name, types[name], name in inputs) for name in keep}
     unknown = np.zeros(len(codec.row_encoder.layout.vocabularies), np.int64)
@@ -162,7 +162,7 @@ def _with_actions(
     model: PolicyModel, features: Tensor, raw: pa.RecordBatch, masks: Sequence[Mask], problems: Problems
 ) -> Rows | None:
     report = problems.reporter(raw)
-    offers = [model.codec.offer(raw, each, report) for each in masks]
+    offers = [model.codec.offer(raw, mask, report) for mask in masks]
     if problems:
         return None
     rows = _offering(model, features, offers[0], raw, masks[0]) if offers else _offering_all(model, features)

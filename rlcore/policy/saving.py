@@ -18,7 +18,7 @@ from torch import Tensor
 
 from rlcore import atomic
 from rlcore.batch import Layout, State
-from rlcore.data.codec import Codec
+from rlcore.data.features.codec import Codec
 from rlcore.errors import ConfigError, listing, option
 from rlcore.networks.heads import ValueScale
 from rlcore.policy.chooser import Chooser
@@ -26,7 +26,7 @@ from rlcore.policy.config import PolicyConfig
 from rlcore.policy.migrations import migrated
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.policy import Policy, model_of
-from rlcore.policy.prices import Prices, Tariff
+from rlcore.policy.prices import Multipliers, Prices
 from rlcore.policy.recipes import ClassNamer, build, recipe_of
 
 FORMAT_VERSION = 3
@@ -41,7 +41,7 @@ class _Description(BaseModel):
     scale: ValueScale
     bcq_threshold: float
     choice: PolicyConfig
-    tariff: Tariff | None = None
+    tariff: Multipliers | None = None
     savings: list[dict[str, Any]] = []  # recipes
     checksums: dict[str, str] = {}  # of the other files. Format 1 has none, and format 2 none of the code
     code_files: list[str] = []
@@ -98,15 +98,15 @@ def _own_files(folder: Path) -> list[str]:
     """Those that belong to the policy there, beginning with its description."""
     saved = _saved_description(folder)
     copies = [saved.get(part, {}).get("copy_of_file") for part in ("network", "head")]  # format 1
-    listed = {*saved.get("code_files", []), *(Path(each).name for each in copies if each)}
-    code = [name for each in folder.rglob("*.py") if (name := each.relative_to(folder).as_posix()) in listed]
+    listed = {*saved.get("code_files", []), *(Path(copy).name for copy in copies if copy)}
+    code = [name for file in folder.rglob("*.py") if (name := file.relative_to(folder).as_posix()) in listed]
     return [name for name in (_DESCRIPTION, _WEIGHTS, _TRAINED_ON) if (folder / name).is_file()] + code
 
 
 def _write(model: PolicyModel, folder: Path) -> ClassNamer:
     chooser, namer = model.chooser, ClassNamer()
     tensors = chooser.state_dict() | ({} if model.items is None else {"items": model.items})
-    copies = {name: each.cpu().contiguous().clone() for name, each in tensors.items()}
+    copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     (folder / _WEIGHTS).write_bytes(safetensors.torch.save(copies))
     if model.trained_on is not None:
         np.save(folder / _TRAINED_ON, model.trained_on, allow_pickle=False)
@@ -115,7 +115,7 @@ def _write(model: PolicyModel, folder: Path) -> ClassNamer:
     for place, source in namer.bundle.files.items():
         (folder / _CODE / place).parent.mkdir(parents=True, exist_ok=True)
         (folder / _CODE / place).write_bytes(source)
-    files = sorted(each for each in folder.rglob("*") if each.is_file())
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
     description = _Description(
         codec=model.codec,
         network=network,
@@ -123,9 +123,9 @@ def _write(model: PolicyModel, folder: Path) -> ClassNamer:
         scale=model.scale,
         bcq_threshold=chooser.bcq_threshold,
         choice=chooser.config,
-        tariff=chooser.prices.tariff if chooser.prices else None,
+        tariff=chooser.prices.multipliers if chooser.prices else None,
         savings=savings,
-        checksums={each.relative_to(folder).as_posix(): _content_checksum(each) for each in files},
+        checksums={file.relative_to(folder).as_posix(): _content_checksum(file) for file in files},
         code_files=[Path(_CODE, place).as_posix() for place in namer.bundle.files],
     )
     description.checksum = _own_checksum(json.loads(description.model_dump_json()))
@@ -195,13 +195,13 @@ def _some_values(model: PolicyModel) -> Tensor:
 
 def point_to_runs_within(path: str | os.PathLike[str]) -> str:
     """Advice for one who named a folder of runs, such as a sweep's; empty if it holds no evaluated run."""
-    inner = sorted(each.parent.name for each in Path(path).glob("*/evaluation.json"))
+    inner = sorted(file.parent.name for file in Path(path).glob("*/evaluation.json"))
     return f"Name a run within it: {listing(inner)}." if inner else ""
 
 
 def policy_folder(path: str | os.PathLike[str]) -> Path | None:
     """`path` itself or its `policy/`, whichever holds a policy."""
-    return next((each for each in (Path(path), Path(path, "policy")) if (each / _DESCRIPTION).exists()), None)
+    return next((folder for folder in (Path(path), Path(path, "policy")) if (folder / _DESCRIPTION).exists()), None)
 
 
 def saved_choice(folder: Path) -> PolicyConfig | None:

@@ -22,7 +22,7 @@ def count_unknown(encoder: Encoder, encoded: Matrix) -> np.ndarray:
 
 
 def warn_of_unknown(encoder: Encoder, counts: np.ndarray, rows: int) -> None:
-    labels = [each for each in encoder.features if isinstance(each, Label)]
+    labels = [feature for feature in encoder.features if isinstance(feature, Label)]
     for label, count in zip(labels, counts, strict=True):
         if label.labels and rows >= _FEWEST_ROWS and count > rows / 2:
             logger.warning(
@@ -32,7 +32,7 @@ def warn_of_unknown(encoder: Encoder, counts: np.ndarray, rows: int) -> None:
 
 
 def warn_of_lost_zeros(encoder: Encoder, types: dict[str, pa.DataType]) -> None:
-    for label in (each for each in encoder.features if isinstance(each, Label)):
-        codes = (each for each in label.labels if re.fullmatch(r"0\d+", each))
+    for label in (feature for feature in encoder.features if isinstance(feature, Label)):
+        codes = (text for text in label.labels if re.fullmatch(r"0\d+", text))
         if values.is_number(types[label.path[0]]) and label.stored_as == "text" and (code := next(codes, None)):
             logger.warning("Feature %r holds numbers, but was trained on text such as %r.", label.name, code)

@@ -1,1 +1,4 @@
-"""One experiment: its config, loop, checkpoints, curves and folder."""
+"""The entry points `train`, `sweep`, `Experiment` and `load_policy`, which join the subpackages.
+
+It may import `data`, `evaluation`, `networks`, `policy` and `training`.
+"""

@@ -11,15 +11,15 @@ from torch import Tensor
 from rlcore.batch import Batch
 from rlcore.data import flags
 from rlcore.errors import ConfigError
-from rlcore.evaluation.probabilities import Rule
 from rlcore.evaluation.result import Evaluation
+from rlcore.evaluation.sample.probabilities import Rule
 from rlcore.policy.policy import Policy, model_of
 from rlcore.policy.saving import reloading_fault
-from rlcore.run.config import Config, ConfigSource, Overrides
-from rlcore.run.judging import judge_model, judge_rule
-from rlcore.run.rollout import for_rollout
-from rlcore.run.setup import Setup
-from rlcore.run.threads import threads
+from rlcore.run.config.config import Config, ConfigSource, Overrides
+from rlcore.run.evaluate.judging import judge_model, judge_rule
+from rlcore.run.fit.rollout import for_rollout
+from rlcore.run.fit.setup import Setup
+from rlcore.run.fit.threads import threads
 from rlcore.training.trainer import Trainer
 from rlcore.training.workers import Workers
 
@@ -47,7 +47,7 @@ class Experiment:
         config: A path, a dict or a `Config`.
 
     Attributes:
-        config: The `Config`, with its unset keys suited to the logs.
+        config: The `Config`, with its unset keys with_data_defaults to the logs.
 
     Example:
         >>> experiment = rlcore.Experiment("offers.yaml")  # doctest: +SKIP

@@ -25,12 +25,12 @@ def load_policy(path: str | os.PathLike[str], *, allow_code: bool = False) -> Po
 
 def _from_checkpoint(path: str | os.PathLike[str], allow_code: bool) -> PolicyModel | None:
     # Imported here, so that serving a finished policy loads nothing of training.
-    from rlcore.run.checkpoints import Checkpoints
-    from rlcore.run.config import Config, is_built_in_trainer, read_saved
-    from rlcore.run.folder import RunFolder
-    from rlcore.run.identity import identity_of, require_same
-    from rlcore.run.rollout import for_rollout
-    from rlcore.run.setup import Setup
+    from rlcore.run.config.config import Config, is_built_in_trainer, read_saved
+    from rlcore.run.config.identity import identity_of, require_same
+    from rlcore.run.fit.checkpoints import Checkpoints
+    from rlcore.run.fit.rollout import for_rollout
+    from rlcore.run.fit.setup import Setup
+    from rlcore.run.folder.folder import RunFolder
     from rlcore.training.workers import Workers
 
     folder = RunFolder(path)

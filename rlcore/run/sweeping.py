@@ -7,21 +7,21 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rlcore.data.discounting import Discounting
-from rlcore.data.transitions import Transitions
+from rlcore.data.store.discounting import Discounting
+from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError, DataError, DivergenceError, Error, FolderError
 from rlcore.evaluation.result import Evaluation
 from rlcore.policy.policy import model_of
-from rlcore.run.config import Config, ConfigSource
-from rlcore.run.curves import add_scalar_once
-from rlcore.run.evaluating import write_verdict
-from rlcore.run.folder import RunFolder
-from rlcore.run.observers import Observer
-from rlcore.run.selection import Score, Selector
-from rlcore.run.setup import Setup
-from rlcore.run.threads import threads
+from rlcore.run.config.config import Config, ConfigSource
+from rlcore.run.config.yaml_files import parse_yaml
+from rlcore.run.evaluate.evaluating import write_verdict
+from rlcore.run.fit.observers import Observer
+from rlcore.run.fit.selection import Score, Selector
+from rlcore.run.fit.setup import Setup
+from rlcore.run.fit.threads import threads
+from rlcore.run.folder.curves import add_scalar_once
+from rlcore.run.folder.folder import RunFolder
 from rlcore.run.training import Run, run_training
-from rlcore.run.yaml_files import parse_yaml
 from rlcore.training.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -99,8 +99,8 @@ def sweep(
         raise ConfigError("A sweep chooses on the validation split, so data.split.validation must be above 0.")
 
     trials = [
-        Trial(Path(str(base.run.dir)) / f"trial-{at:03d}", dict(zip(varied, each, strict=True)))
-        for at, each in enumerate(combinations)
+        Trial(Path(str(base.run.dir)) / f"trial-{at:03d}", dict(zip(varied, combination, strict=True)))
+        for at, combination in enumerate(combinations)
     ]
     for trial in trials:
         RunFolder(trial.dir).require_usable(resume or overwrite)
@@ -128,7 +128,7 @@ def sweep(
     if not finished:
         raise failures[0]
 
-    score, best, best_config = max(finished, key=lambda each: (each[0].cautious_value, each[0].value))
+    score, best, best_config = max(finished, key=lambda scored: (scored[0].cautious_value, scored[0].value))
     clear = all(score.clearly_beats(other) for other, trial, _ in finished if trial is not best)
     if (best_config.gamma, best_config.time_unit) != (base.gamma, base.time_unit):
         logger.warning(
@@ -162,7 +162,7 @@ class _Scorer:
             transitions = Transitions(store, Discounting.of(store, base.gamma, base.time_unit))
             self._selectors = {store.folder: Selector(transitions, base.data.memory_limit)}
         selector = self._selectors[store.folder]
-        selector.look(model_of(run.policy).chooser, setup.config.run.steps)
+        selector.validate(model_of(run.policy).chooser, setup.config.run.steps)
         if selector.last is None:
             raise ConfigError("The validation split has no episodes to choose by. Raise data.split.validation.")
         return selector.last

@@ -16,19 +16,19 @@ from rlcore.errors import ConfigError, Error, FolderError, option
 from rlcore.evaluation.result import Estimate, Evaluation
 from rlcore.policy.policy import Policy
 from rlcore.policy.saving import damage_in, policy_digest, read_policy, reloading_fault, saved_choice, write_policy
-from rlcore.run.checkpoints import Checkpoint, Checkpoints
-from rlcore.run.config import Config, ConfigSource, Overrides, read_saved
-from rlcore.run.curves import add_warnings
-from rlcore.run.evaluating import write_verdict
-from rlcore.run.fitting import Fit, fit
-from rlcore.run.folder import RunFolder
-from rlcore.run.identity import identity_of, logs_digest, require_same
-from rlcore.run.inheriting import resuming
-from rlcore.run.observers import Observer, load_observer
-from rlcore.run.recording import FolderRecorder
-from rlcore.run.rollout import kept_policy, rolled_out
-from rlcore.run.setup import Setup
-from rlcore.run.threads import threads, threads_for
+from rlcore.run.config.config import Config, ConfigSource, Overrides, read_saved
+from rlcore.run.config.identity import identity_of, logs_digest, require_same
+from rlcore.run.config.inheriting import resuming
+from rlcore.run.evaluate.evaluating import write_verdict
+from rlcore.run.fit.checkpoints import Checkpoint, Checkpoints
+from rlcore.run.fit.fitting import Fit, fit
+from rlcore.run.fit.observers import Observer, load_observer
+from rlcore.run.fit.rollout import kept_policy, rolled_out
+from rlcore.run.fit.setup import Setup
+from rlcore.run.fit.threads import threads, threads_for
+from rlcore.run.folder.curves import add_warnings
+from rlcore.run.folder.folder import RunFolder
+from rlcore.run.folder.recording import FolderRecorder
 from rlcore.training.workers import Workers, choose_device, join_workers
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Run:
         return f"Run({', '.join(parts)})"
 
     def _repr_html_(self) -> str:
-        warnings = "".join(f"<li>{html.escape(each)}</li>" for each in self.warnings)
+        warnings = "".join(f"<li>{html.escape(warning)}</li>" for warning in self.warnings)
         verdict = self.evaluation._repr_html_() if self.evaluation else ""
         return f"<p>Run in <code>{html.escape(str(self.dir))}</code></p>{verdict}<ul>{warnings}</ul>"
 

@@ -44,8 +44,8 @@ class Hooks(Protocol):
 
 def overrides_after(cls: type, method: str, *hooks: str) -> bool:
     """Whether a subclass of the class that gives `cls` its `method` overrides any of `hooks`."""
-    later = takewhile(lambda each: method not in vars(each), cls.__mro__)
-    return any(hook in vars(each) for each in later for hook in hooks)
+    later = takewhile(lambda base: method not in vars(base), cls.__mro__)
+    return any(hook in vars(base) for base in later for hook in hooks)
 
 
 def _compiled(loss: Callable[[Batch], Tensor], device: torch.device) -> Callable[[Batch], Tensor]:
@@ -68,7 +68,7 @@ class Objective:
         With `has_opted_in`, the hooks' `mean_of_target` holds for their loss.
         """
         self._hooks, self._task, self.watch = hooks, task, watch
-        self._networks = [each for each in hooks.modules.modules() if isinstance(each, QNetwork)]
+        self._networks = [module for module in hooks.modules.modules() if isinstance(module, QNetwork)]
         for network in self._networks:
             network.low_precision = task.low_precision
         of_networks = list(self._networks_regularizers())
@@ -81,7 +81,7 @@ class Objective:
     def _networks_regularizers(self) -> Iterator[Regularizer]:
         task = self._task
         for name, module in self._hooks.modules.named_modules():
-            if isinstance(module, QFunction) and any(each.requires_grad for each in module.parameters()):
+            if isinstance(module, QFunction) and any(parameter.requires_grad for parameter in module.parameters()):
                 log = partial(self._log_for_network, name)
                 context = TrainingContext(name, task.sample, task.steps, log, self.held_out, task.workers.broadcast)
                 if regularizer := module.build_regularizer(context):
@@ -147,4 +147,4 @@ class Objective:
         return seeded_by_step(self._task.seed, self._hooks.steps_done, self._task.device)
 
     def state(self) -> dict[str, Tensor]:
-        return {name: tensor for each in self.regularizers for name, tensor in each.state().items()}
+        return {name: tensor for regularizer in self.regularizers for name, tensor in regularizer.state().items()}

@@ -33,27 +33,29 @@ class _QuickAdam(torch.optim.Adam):
         weights = group["params"]
         if not self.state:
             self._init_group(group, [], [], [], [], [], [])
-        states = [self.state[each] for each in weights]
+        states = [self.state[weight] for weight in weights]
         means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
         settings = {key: group[key] for key in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
         beta1, beta2 = group["betas"]
         with torch.no_grad():
             torch._foreach_add_(steps, 1)
-            gradients = [each.grad for each in weights]
+            gradients = [weight.grad for weight in weights]
             torch._fused_adam_(weights, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **settings)
 
 
 def configured_optimizer(parameters: list[nn.Parameter], config: TrainerConfig) -> Optimizer:
     if config.optimizer == "adam":
         # The fused kernel pairs elements by their place in memory.
-        can_fuse = parameters[0].device.type in ("cpu", "cuda") and all(each.is_contiguous() for each in parameters)
+        can_fuse = parameters[0].device.type in ("cpu", "cuda") and all(
+            parameter.is_contiguous() for parameter in parameters
+        )
         return _QuickAdam(parameters, config.lr, fused=True) if can_fuse else torch.optim.Adam(parameters, config.lr)
     return (torch.optim.RMSprop if config.optimizer == "rmsprop" else torch.optim.SGD)(parameters, config.lr)
 
 
 def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None) -> Tensor:
     """Returns their norm before clipping. `clip_grad_norm_` would take a tenth of a small network's step."""
-    norm = torch.linalg.vector_norm(torch.cat([each.reshape(-1) for each in gradients]))
+    norm = torch.linalg.vector_norm(torch.cat([gradient.reshape(-1) for gradient in gradients]))
     if max_norm and not (norm.is_cpu and norm <= max_norm):  # only a CPU can tell without a wait
         excess = (norm / max_norm).clamp(min=1.0)
         for gradient in gradients:
@@ -61,7 +63,7 @@ def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None) -> Tenso
     return norm
 
 
-class Descent:
+class OptimizerStep:
     """One optimizer's steps. Each parameter group keeps its own rate, as a multiple of `trainer.lr`."""
 
     def __init__(self, optimizer: Optimizer, known: list[nn.Parameter], config: TrainerConfig) -> None:
@@ -76,7 +78,9 @@ class Descent:
         self.optimizer, self._config = optimizer, config
         self._step = optimizer.step_quickly if isinstance(optimizer, _QuickAdam) else optimizer.step
         self._multiples = [float(group["lr"]) / config.lr for group in optimizer.param_groups]
-        self._parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+        self._parameters = [
+            parameter for group in optimizer.param_groups for parameter in group["params"] if parameter.requires_grad
+        ]
         if not set(self._parameters) <= set(known):
             raise ConfigError(
                 "build_optimizer has parameters that are not in self.modules, so they would be neither checkpointed "
@@ -89,7 +93,7 @@ class Descent:
         for parameter in self._parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        return [each.grad for each in self._parameters]  # type: ignore[misc]
+        return [parameter.grad for parameter in self._parameters]  # type: ignore[misc]
 
     def step(self, learning_rate: float) -> Tensor:
         """Apply the gradients and clear them. Returns their norm before clipping."""
@@ -97,7 +101,7 @@ class Descent:
         for group, multiple in zip(self.optimizer.param_groups, self._multiples, strict=True):
             group["lr"] = learning_rate * multiple
             if self._config.weight_decay:  # decoupled, as in AdamW
-                for parameter in (each for each in group["params"] if each.requires_grad):
+                for parameter in (parameter for parameter in group["params"] if parameter.requires_grad):
                     parameter.detach().mul_(1 - group["lr"] * self._config.weight_decay)
         self._step()
         for parameter in (*self._parameters, *self._left_out):
@@ -107,7 +111,9 @@ class Descent:
     def forget_tiny_moments(self) -> None:
         """An idle weight's moments decay into subnormal floats and stay there, where a CPU is several times slower."""
         for state in self.optimizer.state.values():
-            for moment in (each for each in state.values() if isinstance(each, Tensor) and each.is_floating_point()):
+            for moment in (
+                value for value in state.values() if isinstance(value, Tensor) and value.is_floating_point()
+            ):
                 moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -139,7 +145,7 @@ class Descent:
             theirs | {key: ours[key] for key in self.optimizer.defaults if key in ours}
             for theirs, ours in zip(loaded["param_groups"], own, strict=True)
         ]
-        state = {int(key) if key.isdigit() else key: each for key, each in loaded["state"].items()}
+        state = {int(key) if key.isdigit() else key: moments for key, moments in loaded["state"].items()}
         self.optimizer.load_state_dict({"state": state, "param_groups": groups})
         self._restore_strides()
 

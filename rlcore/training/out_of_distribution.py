@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from rlcore.batch import State
-from rlcore.data.transitions import Transitions
+from rlcore.data.store.transitions import Transitions
 from rlcore.networks.heads import ValueScale
 from rlcore.networks.q_function import QFunction
 from rlcore.networks.regularizer import Regularizer

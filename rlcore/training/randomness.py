@@ -12,11 +12,11 @@ def seeded_by_step(seed: int, step: int, device: torch.device) -> Iterator[None]
     generators = [torch.default_generator]
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index])
-    states = [each.get_state() for each in generators]
-    for each in generators:
-        each.manual_seed((seed * 0x9E3779B1 + step + 1) % 2**32)
+    states = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed((seed * 0x9E3779B1 + step + 1) % 2**32)
     try:
         yield
     finally:
-        for each, state in zip(generators, states, strict=True):
-            each.set_state(state)
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlcore.data import flags
-from rlcore.data.transitions import Transitions
+from rlcore.data.store.transitions import Transitions
 from rlcore.functional import discounted_returns
 from rlcore.networks.heads import ValueScale
 
@@ -61,7 +61,7 @@ def weighted_moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 def value_scale(logged: LoggedReturns) -> ValueScale:
     returns = logged.returns
-    center, deviation = (each.item() for each in weighted_moments(returns, logged.weight))
+    center, deviation = (moment.item() for moment in weighted_moments(returns, logged.weight))
     # Where steps add up, a better policy's values differ by a share of their size, however alike the logged ones are.
     least = 0.05 * abs(center)
     spread = max(deviation, least if logged.discount.any() else 0) or least or 1.0

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from rlcore.batch import Batch
-from rlcore.data.coverage import episode_ids, is_small_world
-from rlcore.data.transitions import Transitions
+from rlcore.data.store.coverage import episode_ids, is_small_world
+from rlcore.data.store.transitions import Transitions
 from rlcore.networks.building import q_network
 from rlcore.networks.heads import Head, ValueScale
 from rlcore.networks.q_network import Blueprint, QNetwork

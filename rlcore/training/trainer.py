@@ -81,7 +81,7 @@ class Trainer:
         self._init_own_networks()
         self.modules.to(task.device)
         self.optimizer = self.build_optimizer()
-        self._descent = optimizers.Descent(self.optimizer, _trainable(self.modules), config)
+        self._descent = optimizers.OptimizerStep(self.optimizer, _trainable(self.modules), config)
         watch = Watch(self.policy_network, task.holds_test_rows)
         self.full_objective = Objective(self, task, list(self._option_regularizers()), watch, self._opts_in())
 
@@ -302,7 +302,7 @@ class Trainer:
         """Go on from a `state_dict`, of this release or an earlier one."""
         state = self.modules.state_dict()
         ours = {(name, tensor.shape) for name, tensor in state.items()}
-        theirs = {(name, each.shape) for name, each in saved.items() if name.partition(".")[0] in _MODULE_NAMES}
+        theirs = {(name, tensor.shape) for name, tensor in saved.items() if name.partition(".")[0] in _MODULE_NAMES}
         if ours != theirs:
             name = min(ours ^ theirs)[0]
             raise ConfigError(f"The saved trainer has other networks than {type(self).__name__}: {name} differs.")

@@ -45,8 +45,8 @@ class Workers:
     def sum_all(self, tensors: list[Any]) -> None:
         """The same for several tensors, in one exchange."""
         if self.count > 1:
-            sums = self.sum(torch.cat([each.reshape(-1) for each in tensors]))
-            for tensor, total in zip(tensors, sums.split([each.numel() for each in tensors]), strict=True):
+            sums = self.sum(torch.cat([tensor.reshape(-1) for tensor in tensors]))
+            for tensor, total in zip(tensors, sums.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(total.view_as(tensor))
 
     def broadcast(self, tensor: Tensor) -> None:

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import rlcore
-from rlcore.run.fitting import fit
-from rlcore.run.setup import Setup
+from rlcore.run.fit.fitting import fit
+from rlcore.run.fit.setup import Setup
 from rlcore.training.workers import Workers
 from tests.helpers import QUICK, experiment, offers, offers_config, weights, write_config
 

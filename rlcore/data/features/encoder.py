@@ -58,19 +58,19 @@ class Encoder(BaseModel):
 
     def only(self, columns: Iterable[str]) -> "Encoder":
         wanted = set(columns)
-        features = [each for each in self.features if each.path[0] in wanted]
+        features = [feature for feature in self.features if feature.path[0] in wanted]
         return Encoder(columns=[name for name in self.columns if name in wanted], features=features)
 
     def earlier(self, lag: int) -> "Encoder":
         """The same features, as they were `lag` rows before."""
         lags = {lagged(name, lag): (name, lag) for name in self.columns}
-        features = [_renamed(each, lagged(each.path[0], lag)) for each in self.features]
+        features = [_renamed(feature, lagged(feature.path[0], lag)) for feature in self.features]
         return Encoder(columns=list(lags), features=features, lags=lags)
 
     def at_lag(self, lag: int) -> "Encoder":
         """The features of one row, under their names in the logs."""
         names = {name: self._origin(name)[0] for name in self.columns if self._origin(name)[1] == lag}
-        features = [_renamed(each, names[each.path[0]]) for each in self.features if each.path[0] in names]
+        features = [_renamed(feature, names[feature.path[0]]) for feature in self.features if feature.path[0] in names]
         return Encoder(columns=list(names.values()), features=features)
 
     def _origin(self, column: str) -> tuple[str, int]:
@@ -79,7 +79,7 @@ class Encoder(BaseModel):
     def places(self, columns: Iterable[str]) -> list[int]:
         """Of these columns' inputs in the matrix."""
         wanted = set(columns)
-        spans = (span for each, span in zip(self.features, self.spans, strict=True) if each.path[0] in wanted)
+        spans = (span for feature, span in zip(self.features, self.spans, strict=True) if feature.path[0] in wanted)
         return [at for span in spans for at in range(span.start, span.stop)]
 
     @cached_property
@@ -98,8 +98,8 @@ class Encoder(BaseModel):
         if not self.features:
             return Layout(1)  # a network needs an input, so it gets a constant
         numbers = sum(feature.width for feature in self.features if not isinstance(feature, Label))
-        vocabularies = tuple(len(each.labels) + 2 for each in self.features if isinstance(each, Label))
-        origins = [self._origin(each.path[0]) for each in self.features for _ in range(each.width)]
+        vocabularies = tuple(len(feature.labels) + 2 for feature in self.features if isinstance(feature, Label))
+        origins = [self._origin(feature.path[0]) for feature in self.features for _ in range(feature.width)]
         return Layout(numbers, vocabularies, *zip(*origins, strict=True))
 
     @cached_property
@@ -111,7 +111,7 @@ class Encoder(BaseModel):
     @property
     def text_columns(self) -> list[str]:
         """The columns that must not be taken for numbers, whatever one file's cells look like."""
-        labels = (each for each in self.features if isinstance(each, Label) and each.stored_as == "text")
+        labels = (feature for feature in self.features if isinstance(feature, Label) and feature.stored_as == "text")
         return [label.path[0] for label in labels if len(label.path) == 1]
 
     def encode(self, columns: Any, report: Report) -> Matrix:
@@ -129,7 +129,7 @@ class Encoder(BaseModel):
         for feature in self.features:
             value = row[feature.path[0]]
             for key in feature.path[1:]:
-                if value is not None and not (isinstance(value, dict) and all(type(each) is str for each in value)):
+                if value is not None and not (isinstance(value, dict) and all(type(name) is str for name in value)):
                     return None
                 value = None if value is None else value.get(key)
             if (part := feature.encode_one(value)) is None:

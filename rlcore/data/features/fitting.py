@@ -25,7 +25,7 @@ from rlcore.data.features.kinds import (
     is_list_of_structs,
 )
 from rlcore.data.hashing import hash_content
-from rlcore.data.reading.singles import are_singles, unwrapped
+from rlcore.data.reading.one_element_lists import are_one_element_lists, unwrapped
 from rlcore.errors import DataError, listing
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def fit_column(
     name = ".".join(path)
     if name in overrides:
         rule = rule.model_copy(update=overrides[name].model_dump(exclude_defaults=True))
-    if is_list_of_structs(sample.type) and are_singles(sample):
+    if is_list_of_structs(sample.type) and are_one_element_lists(sample):
         sample = unwrapped(sample)
     if path[1:] == [_CANDIDATES] and is_list_of_structs(sample.type):
         _warn_if_candidates_differ(name, sample)

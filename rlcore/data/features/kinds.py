@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from rlcore.data import values
 from rlcore.data.config import Transform
 from rlcore.data.problems import Report
-from rlcore.data.reading.singles import are_singles, unwrapped
+from rlcore.data.reading.one_element_lists import are_one_element_lists, unwrapped
 
 Matrix = NDArray[np.float32]
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -46,7 +46,7 @@ class Feature(BaseModel):
         )
 
     def _plain(self, column: pa.Array, report: Report) -> pa.Array:
-        if are_singles(column) and not values.is_nested(column.type.value_type):
+        if are_one_element_lists(column) and not values.is_nested(column.type.value_type):
             return unwrapped(column)  # as it was in the logs, if it has another role too
         if not values.is_nested(column.type):
             return column
@@ -219,7 +219,8 @@ class Numbers(Feature):
             return None
         missing = [x is None or x != x for x in raw]
         scaled = [
-            0.0 if gone else each.apply_one(float(x)) for x, gone, each in zip(raw, missing, self.scalings, strict=True)
+            0.0 if gone else scaling.apply_one(float(x))
+            for x, gone, scaling in zip(raw, missing, self.scalings, strict=True)
         ]
         return scaled + [float(missing[at]) for at in self.indicators]
 

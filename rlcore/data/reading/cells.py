@@ -68,7 +68,7 @@ class CellType:
             return
         self.only_missing = False
         first, rest = cells[:_FIRST_CELLS].to_pylist(), cells[_FIRST_CELLS:]
-        self.spellings = [each for each in self.spellings if _fit(each, first, rest)]
+        self.spellings = [spelling for spelling in self.spellings if _fit(spelling, first, rest)]
         if self.spellings == ["json"]:
             self._observe_json(cells)
         elif self.spellings and _holds_huge_integers(cells):  # an id past int64 stays text, rather than being rounded
@@ -118,7 +118,7 @@ class CellType:
                 f"{self.where}: in numbers such as {self.marked!r} the {self.doubtful_mark!r} could mark decimals or "
                 "thousands. Save the file with decimal points, commas between cells, and no thousands separator."
             )
-        return "comma" if mark == "," else next(each for each in self.spellings if each != "comma")
+        return "comma" if mark == "," else next(spelling for spelling in self.spellings if spelling != "comma")
 
     @property
     def type(self) -> pa.DataType:

@@ -172,8 +172,8 @@ def _best_dialect(sample: str) -> tuple[_Dialect, list[list[str]]]:
     if spaced := spaces.read_header(sample):
         names, line, rows = spaced
         return _Dialect(" ", names, line), rows
-    separators = [each for each in ",;\t|" if each == "," or each in sample]
-    return max((_read_header(sample, each) for each in separators), key=lambda found: found[0])[1:]
+    separators = [mark for mark in ",;\t|" if mark == "," or mark in sample]
+    return max((_read_header(sample, separator) for separator in separators), key=lambda found: found[0])[1:]
 
 
 def _read_header(sample: str, separator: str) -> tuple[tuple[float, int], _Dialect, list[list[str]]]:
@@ -188,8 +188,8 @@ def _read_header(sample: str, separator: str) -> tuple[tuple[float, int], _Diale
         return (0, 0), _Dialect(separator, [], 0), []
     width, agreeing = max(Counter(len(row) for _, row in rows).items(), key=lambda pair: (pair[1], pair[0]))
     # Titles and comments above the header fill a single cell.
-    full = (each for each in rows if sum(map(bool, each[1])) > 1 or len(each[1]) == width <= 2)
-    line, header = next((each for each in full if len(each[1]) == width or each[1][0][:1] != "#"), rows[0])
+    full = (row for row in rows if sum(map(bool, row[1])) > 1 or len(row[1]) == width <= 2)
+    line, header = next((row for row in full if len(row[1]) == width or row[1][0][:1] != "#"), rows[0])
     score = agreeing / len(rows) + (len(header) == width) if width > 1 else 1.5 * (len(header) == 1)
     padded = 0 < sample.split("\n")[line - 1].count(f"{separator} ") >= len(header) - 1
     names, below = [name.strip() for name in header], [row for at, row in rows if at > line]

@@ -51,7 +51,9 @@ def current_pieces(filesystem: Any, root: str, infos: list[Any], name: str) -> d
             ) from None
         except DeltaError as error:
             raise DataError(f"Cannot read the log of the Delta Lake table {name}: {str(error)[:500]}") from None
-    pieces = {f"{root}/{each.path}": Piece(each, dataset.schema, version) for each in dataset.get_fragments()}
+    pieces = {
+        f"{root}/{fragment.path}": Piece(fragment, dataset.schema, version) for fragment in dataset.get_fragments()
+    }
     written = {info.path: info.mtime_ns for info in infos}
     if lost := pieces.keys() - written.keys():
         raise DataError(

@@ -132,11 +132,11 @@ def _under_local(path: str) -> list[File]:
     local, target = fs.LocalFileSystem(), Path(os.path.abspath(os.path.expanduser(path)))
     if target.is_file():
         return _named(_file(local, local.get_file_info(str(target)), ""))
-    root = next(each for each in [target, *target.parents] if each.exists())
+    root = next(folder for folder in [target, *target.parents] if folder.exists())
     if root != target and not glob.has_magic(str(target.relative_to(root))):
         known = os.listdir(root) if root.is_dir() else []
         raise DataError(f"{target} does not exist.{suggestion(target.relative_to(root).parts[0], known)}")
-    matches = [root / each for each in glob.glob(str(target.relative_to(root)), root_dir=root, recursive=True)]
+    matches = [root / name for name in glob.glob(str(target.relative_to(root)), root_dir=root, recursive=True)]
     infos = []
     for match in matches:
         infos += local.get_file_info(fs.FileSelector(str(match), recursive=True) if match.is_dir() else [str(match)])

@@ -49,7 +49,7 @@ def _from_pandas(frame: Any) -> pa.Table:
         return pa.Table.from_pandas(frame, preserve_index=keep_index)
     index = pa.Table.from_pandas(frame.iloc[:, :0], preserve_index=keep_index)
     columns = [_pandas_column(str(name), series) for name, series in frame.items()]
-    columns += [each for each in zip(index.schema, index.columns, strict=True) if each[0].name not in frame]
+    columns += [pair for pair in zip(index.schema, index.columns, strict=True) if pair[0].name not in frame]
     return _table(columns)
 
 

@@ -47,7 +47,7 @@ def parse_lines(text: str, schema: pa.Schema | None = None) -> pa.Table:
     table = pyarrow.json.read_json(pa.BufferReader(data), read)
     if not any("timestamp[" in str(kind) for kind in table.schema.types):
         return table
-    return parse_lines(text, pa.schema([(each.name, _times_as_text(each.type)) for each in table.schema]))
+    return parse_lines(text, pa.schema([(field.name, _times_as_text(field.type)) for field in table.schema]))
 
 
 def _depth(data: bytes) -> int:
@@ -61,7 +61,7 @@ def _depth(data: bytes) -> int:
 def _times_as_text(kind: pa.DataType) -> pa.DataType:
     """Arrow would turn text that looks like a date into one."""
     if pa.types.is_struct(kind):
-        return pa.struct([(each.name, _times_as_text(each.type)) for each in kind])
+        return pa.struct([(field.name, _times_as_text(field.type)) for field in kind])
     if pa.types.is_list(kind):
         return pa.list_(_times_as_text(kind.value_type))
     return pa.string() if pa.types.is_timestamp(kind) else kind
@@ -97,5 +97,5 @@ def _count_keys(kind: pa.DataType, depth: int = 0) -> int:
     if depth > DEEPEST:
         raise Unreadable(f"is nested more than {DEEPEST} deep. Flatten it.")
     if pa.types.is_struct(kind):
-        return sum(1 + _count_keys(each.type, depth + 1) for each in kind)
+        return sum(1 + _count_keys(field.type, depth + 1) for field in kind)
     return _count_keys(kind.value_type, depth + 1) if pa.types.is_list(kind) else 0

@@ -17,9 +17,9 @@ from rlcore.data.reading.files import File, find_files, is_uri
 from rlcore.data.reading.json_lines import JsonPart
 from rlcore.data.reading.names import ColumnNames
 from rlcore.data.reading.npz import NpzPart
+from rlcore.data.reading.one_element_lists import are_one_element_lists, unwrapped
 from rlcore.data.reading.parquet import DeltaPart, ParquetPart
 from rlcore.data.reading.parts import Part, TablePart, Types
-from rlcore.data.reading.singles import are_singles, unwrapped
 from rlcore.data.reading.types import TypeConflict, merge_types
 from rlcore.errors import DataError
 
@@ -38,7 +38,7 @@ class Logs:
         self.parts = parts or [TablePart(source, memory_limit)]
         self._partitions = [file.partitions for file in self.files] or [{}]
         self._preferred: list[str] = []
-        self._singles: set[str] = set()
+        self._one_element_lists: set[str] = set()
 
     def _each(self, work: Any, items: list[Any]) -> list[Any]:
         """`work` on each item; side by side where the time goes to waiting for an object store."""
@@ -84,10 +84,10 @@ class Logs:
         types = self.types(columns, columns)
         lists = {name: kind for name, kind in types.items() if _is_list_of_plain_values(kind)}
         for rows in self.batches(lists) if lists else ():
-            lists = {name: kind for name, kind in lists.items() if are_singles(rows[name])}
+            lists = {name: kind for name, kind in lists.items() if are_one_element_lists(rows[name])}
             if not lists:
                 break
-        self._singles.update(lists)
+        self._one_element_lists.update(lists)
 
     @cached_property
     def columns(self) -> ColumnNames:
@@ -106,7 +106,10 @@ class Logs:
     @cached_property
     def _folders(self) -> list[dict[str, str | None]]:
         """For each part, the columns that its folders' names give."""
-        return [{name: each[key] for name, key in self.columns.spellings_in(each).items()} for each in self._partitions]
+        return [
+            {name: partitions[key] for name, key in self.columns.spellings_in(partitions).items()}
+            for partitions in self._partitions
+        ]
 
     def files_without(self, column: str) -> list[str]:
         lacking = (at for at in self._filled if column not in self._folders[at])
@@ -122,7 +125,7 @@ class Logs:
 
     def _partition_type(self, column: str) -> CellType:
         cells = CellType(f"partition {column!r}")
-        cells.observe(pa.array([each.get(column) for each in self._folders], pa.string()))
+        cells.observe(pa.array([folders.get(column) for folders in self._folders], pa.string()))
         return cells
 
     def types(self, columns: Collection[str], labels: Collection[str] = ()) -> Types:
@@ -135,11 +138,11 @@ class Logs:
                 name: _Found(part, name, kind) for name, kind in partitions.items() if name in self._folders[at]
             }
             own = {stored[key]: _Found(part, key, kind) for key, kind in part.measure(list(stored))[0].items()}
-            for name, each in (inherited | own).items():
-                found[name].append(each)
+            for name, stored_column in (inherited | own).items():
+                found[name].append(stored_column)
         labels = set(labels)
-        common = {name: _common_type(name, each, name in labels) for name, each in found.items()}
-        return {name: kind.value_type if name in self._singles else kind for name, kind in common.items()}
+        common = {name: _common_type(name, stored_columns, name in labels) for name, stored_columns in found.items()}
+        return {name: kind.value_type if name in self._one_element_lists else kind for name, kind in common.items()}
 
     def with_words(self, columns: Collection[str], words: Collection[str] = ()) -> set[str]:
         """Those of these label columns in which text files have `none` or one of `words`, so that they are not numbers.
@@ -153,7 +156,7 @@ class Logs:
                 if isinstance(part := self.parts[at], CsvPart):
                     yield from (part.cells[key] for key in self._stored(at, [name]))
 
-        return {name for name in columns if any(each.missing_words & {"none", *words} for each in cells_of(name))}
+        return {name for name in columns if any(cells.missing_words & {"none", *words} for cells in cells_of(name))}
 
     def unreadable(self, columns: list[str]) -> dict[str, str]:
         """Those of these columns that have no one type, and why."""
@@ -178,8 +181,8 @@ class Logs:
             self._refuse_if_changed(at)
 
     def _batches_of(self, at: int, types: Types, partition_types: dict[str, CellType]) -> Iterator[pa.RecordBatch]:
-        singles = self._singles.intersection(types)
-        types = types | {name: pa.list_(types[name]) for name in singles}
+        wrapped = self._one_element_lists.intersection(types)
+        types = types | {name: pa.list_(types[name]) for name in wrapped}
         stored, start = self._stored(at, types), 0
         constants = {name: pa.nulls(1, kind) for name, kind in types.items() if name not in self._spellings[at]}
         for name in constants.keys() & self._folders[at].keys():
@@ -188,7 +191,7 @@ class Logs:
         for rows, read in self.parts[at].read({key: types[name] for key, name in stored.items()}):
             columns = {name: read[key] for key, name in stored.items()}
             columns |= {name: one.take(np.zeros(rows, np.int32)) for name, one in constants.items()}
-            columns |= {name: unwrapped(columns[name]) for name in singles}
+            columns |= {name: unwrapped(columns[name]) for name in wrapped}
             origin = {FILE: np.full(rows, at, np.int32), ROW: np.arange(start, start + rows)}
             start += rows
             if rows:
@@ -225,18 +228,18 @@ def _is_list_of_plain_values(kind: pa.DataType) -> bool:
 def _common_type(column: str, found: list[_Found], is_label: bool) -> pa.DataType:
     def merged(among: list[_Found], text_wins: bool) -> pa.DataType:
         common = pa.null()
-        for each in among:
-            common = merge_types(common, each.kind, text_wins)
+        for stored in among:
+            common = merge_types(common, stored.kind, text_wins)
         return common
 
     try:
         return merged(found, text_wins=False)
     except TypeConflict:  # writers give an arbitrary type to a column that holds nothing
-        found = [each for each in found if not _holds_nothing(each.part, each.spelling)]
+        found = [stored for stored in found if not _holds_nothing(stored.part, stored.spelling)]
     try:
-        return merged(found, is_label or all(each.part.types_are_guessed for each in found))
+        return merged(found, is_label or all(stored.part.types_are_guessed for stored in found))
     except TypeConflict:
-        kinds = {str(each.kind): each.part.name for each in reversed(found)}
+        kinds = {str(stored.kind): stored.part.name for stored in reversed(found)}
         where = "; ".join(f"{kind} in {name}" for kind, name in kinds.items())
         raise DataError(
             f"Column {column!r} has types that do not go together: {where}. "

@@ -15,14 +15,14 @@ _ONE_FOR_EACH_ROW = "Give it one entry for each row, along its first axis, or le
 
 def holds_arrays(frame: Any) -> bool:
     return isinstance(frame, Mapping) and any(
-        isinstance(each, np.ndarray) or holds_arrays(each) for each in frame.values()
+        isinstance(value, np.ndarray) or holds_arrays(value) for value in frame.values()
     )
 
 
 def from_arrays(arrays: Mapping[Any, Any]) -> pa.Table:
     """Its rows are as many as most entries have: D4RL keeps settings and network weights beside its columns."""
-    entries = {str(name): _entry(str(name), each) for name, each in arrays.items()}
-    lengths = Counter(len(each) for each in entries.values() if not isinstance(each, pa.Field))
+    entries = {str(name): _entry(str(name), array) for name, array in arrays.items()}
+    lengths = Counter(len(entry) for entry in entries.values() if not isinstance(entry, pa.Field))
     rows = max(lengths, key=lengths.__getitem__, default=0)
     fields, columns = [], []
     for name, entry in entries.items():

@@ -73,7 +73,9 @@ class ParquetPart(TypedPart):
                 "%s has a column of a type that Arrow lacks, so any durations in it are read as plain counts.",
                 self.name,
             )
-        fields = [unreadable_field(each.name, opaque[each.name]) if each.name in opaque else each for each in schema]
+        fields = [
+            unreadable_field(field.name, opaque[field.name]) if field.name in opaque else field for field in schema
+        ]
         return _Footer(pa.schema(fields), rows, sizes, reader_bytes)
 
     def _opaque(self, leaf: Any) -> str | None:

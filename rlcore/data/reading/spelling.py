@@ -29,7 +29,9 @@ def batches_by_role(
     quoted = _quoted_numbers(logs, {name: types[name] for name in features}, labels)
     for rows in logs.batches(types | dict.fromkeys(merged, pa.string())):
         columns = zip(rows.schema.names, rows.columns, strict=True)
-        yield pa.record_batch({name: _unquoted(each, (name,), quoted) for name, each in columns}) if quoted else rows
+        yield (
+            pa.record_batch({name: _unquoted(column, (name,), quoted) for name, column in columns}) if quoted else rows
+        )
 
 
 def _spells_a_number_twice(logs: Logs, name: str) -> bool:

@@ -188,7 +188,7 @@ def _plain_scalars(column: pa.Array, plain: pa.DataType) -> pa.Array:
         if not t.is_string(plain):
             raise
         codes = column.cast(pa.binary()).dictionary_encode()
-        return pa.array([_text_or_hex(each) for each in codes.dictionary.to_pylist()]).take(codes.indices)
+        return pa.array([_text_or_hex(value) for value in codes.dictionary.to_pylist()]).take(codes.indices)
 
 
 def _text_or_hex(data: bytes) -> str:

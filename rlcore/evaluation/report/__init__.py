@@ -1,1 +1,4 @@
-"""One self-contained HTML page, for one run or several."""
+"""One self-contained HTML page, for one run or several.
+
+It may import `evaluation.estimators`.
+"""

@@ -65,12 +65,12 @@ def intervals(
     if focus:
         reach = max(focus.high, reference) - min(focus.low, reference) or 1
         low, high = min(focus.low, reference) - reach, max(focus.high, reference) + reach
-    for at, each in enumerate(estimates.values()):
-        axes.plot(np.clip([each.low, each.high], low, high), [at, at], color=_POLICY, linewidth=2)
+    for at, estimate in enumerate(estimates.values()):
+        axes.plot(np.clip([estimate.low, estimate.high], low, high), [at, at], color=_POLICY, linewidth=2)
         axes.plot(
-            np.clip(each.value, low, high),
+            np.clip(estimate.value, low, high),
             at,
-            "<" if each.value < low else ">" if each.value > high else "o",
+            "<" if estimate.value < low else ">" if estimate.value > high else "o",
             color=_POLICY,
         )
     axes.axvline(reference, color=_LOGGED, linestyle="--")
@@ -82,19 +82,21 @@ def intervals(
 def actions(axes: Axes, shares: Sequence[Mapping[str, Any]], chosen: str) -> float:
     """`chosen` is what to call the new policy's shares."""
     for shift, key, name, colour in ((-0.21, "logged", "logged", _LOGGED), (0.21, "chosen", chosen, _POLICY)):
-        bars = axes.barh(np.arange(len(shares)) + shift, [each[key] for each in shares], 0.4, color=colour, label=name)
+        bars = axes.barh(
+            np.arange(len(shares)) + shift, [share[key] for share in shares], 0.4, color=colour, label=name
+        )
         axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=9)
     axes.margins(x=0.15)
     axes.xaxis.set_visible(False)
     axes.spines["bottom"].set_visible(False)
     axes.figure.legend(loc="outside upper center", ncols=2)
-    _rows(axes, [each["action"] for each in shares])
+    _rows(axes, [share["action"] for share in shares])
     return 0.5 + 0.38 * len(shares)
 
 
 @_chart
 def budget(axes: Axes, curve: Mapping[str, Any], logged: Estimate | None) -> None:
-    used, value, low, high = ([each[key] for each in curve["points"]] for key in ("used", "value", "low", "high"))
+    used, value, low, high = ([point[key] for point in curve["points"]] for key in ("used", "value", "low", "high"))
     axes.fill_between(used, low, high, color=_POLICY, alpha=0.15, linewidth=0)
     axes.plot(used, value, color=_POLICY, marker=".", label="new policy")
     if logged:
@@ -110,10 +112,10 @@ def budget(axes: Axes, curve: Mapping[str, Any], logged: Estimate | None) -> Non
 
 @_chart
 def drivers(axes: Axes, features: Sequence[Mapping[str, Any]]) -> float:
-    axes.barh(range(len(features)), [each["changed"] for each in features], 0.6, color=_POLICY)
+    axes.barh(range(len(features)), [feature["changed"] for feature in features], 0.6, color=_POLICY)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel="choices that change when it is shuffled", xlim=(0, None))
-    return _rows(axes, [each["feature"] for each in features])
+    return _rows(axes, [feature["feature"] for feature in features])
 
 
 @_chart

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from rlcore.evaluation.estimators import ESTIMATORS
+from rlcore.evaluation.estimators.estimators import ESTIMATORS
 from rlcore.evaluation.report import charts
 from rlcore.evaluation.result import Evaluation
 
@@ -35,13 +35,17 @@ class Entry:
     def estimates(self, whole_episode: bool) -> dict[str, Any]:
         """The latest in the table first: they improve on those before them."""
         found = self.evaluation.estimators
-        shown = {name: each for name, each in reversed(ESTIMATORS.items()) if each.is_one_step != whole_episode}
-        return {each.title: found.get(name) for name, each in shown.items()}
+        shown = {
+            name: estimator
+            for name, estimator in reversed(ESTIMATORS.items())
+            if estimator.is_one_step != whole_episode
+        }
+        return {estimator.title: found.get(name) for name, estimator in shown.items()}
 
     def segment_scale(self) -> Callable[[float], float]:
         """From a lift to its place along a bar, in percent. Wild intervals run off it rather than flatten the rest."""
-        segments = [each for column in self.evaluation.segments.values() for each in column.values()]
-        value, low, high = np.transpose([astuple(each.lift) for each in segments if each.lift] or [(0, 0, 0)])
+        segments = [segment for column in self.evaluation.segments.values() for segment in column.values()]
+        value, low, high = np.transpose([astuple(segment.lift) for segment in segments if segment.lift] or [(0, 0, 0)])
         reach = 2 * np.median(high - low)
         ends = [min(np.maximum(low, value - reach).min(), 0), max(np.minimum(high, value + reach).max(), 0)]
         return lambda lift: round(float(np.interp(lift, ends, [0, 100])), 1)
@@ -64,12 +68,14 @@ def render(entries: Sequence[Entry]) -> str:
     )
     environment.filters["number"] = lambda value: f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
     environment.filters["percent"] = lambda share, digits=0: f"{share:.{digits}%}"
-    environment.filters["known"] = lambda estimates: {name: each for name, each in estimates.items() if each}
+    environment.filters["known"] = lambda estimates: {
+        name: estimate for name, estimate in estimates.items() if estimate
+    }
     template = environment.get_template("page.html")
     objectives = {
-        repr((each.config["gamma"], each.config["data"]["path"], each.config["data"]["reward"])) for each in entries
+        repr((entry.config["gamma"], entry.config["data"]["path"], entry.config["data"]["reward"])) for entry in entries
     }
-    lifts = {each.name: each.evaluation.lift for each in entries}
+    lifts = {entry.name: entry.evaluation.lift for entry in entries}
     return template.render(
         entries=entries, charts=charts, lifts=lifts, estimators=ESTIMATORS, comparable=len(objectives) == 1
     )

@@ -1,1 +1,4 @@
-"""The parts of `rlcore init`. Each settles some keys of the config, or asks."""
+"""The parts of `rlcore init`. Each settles some keys of the config, or asks.
+
+It may import `data`.
+"""

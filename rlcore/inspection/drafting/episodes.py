@@ -149,7 +149,7 @@ def _draft_leaving(sheet: Sheet) -> None:
     sample = sheet.sample
     for name in filter(sample.is_flag, names.called(names.LEAVING, sheet.free())):
         ids = sample.head_keys(sheet["episode"])
-        order = np.lexsort((*(_times(sample, each) for each in sheet["order"][::-1]), ids))
+        order = np.lexsort((*(_times(sample, name) for name in sheet["order"][::-1]), ids))
         is_last = np.append(np.diff(ids[order]) != 0, True)
         is_set = values.as_flags(sample.head(name))[order] == 1
         if (is_last & is_set).sum() >= 0.8 * is_set.sum():  # some customers do come back

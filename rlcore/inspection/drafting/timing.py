@@ -37,8 +37,8 @@ class Timing:
 
         self._imbalanced = set[str]()
         if evidence:
-            drawn = (each.take(evidence.rows) for each in self._variables.values())
-            chances = {each.name: leaks.chance_of_imbalance(each, evidence.decisions) for each in drawn}
+            drawn = (variable.take(evidence.rows) for variable in self._variables.values())
+            chances = {variable.name: leaks.chance_of_imbalance(variable, evidence.decisions) for variable in drawn}
             self._imbalanced = {name for name, chance in chances.items() if chance < self._chance}
 
     def follows_from_action(self, name: str) -> bool:
@@ -84,7 +84,9 @@ class Timing:
             return "such a name is often an outcome's"
         if any(_is_later_reading(name, reward) for reward in self._sheet["reward"]):
             return "it is named like a later reading of the reward"
-        like_reward = [word for each in self._sheet["reward"] for word in names.words(each).split() if len(word) > 3]
+        like_reward = [
+            word for column in self._sheet["reward"] for word in names.words(column).split() if len(word) > 3
+        ]
         is_like_outcome = names.mentions(name, "|".join([names.PERHAPS_OUTCOME, *like_reward]))
         if self._is_late(name) and is_like_outcome and not names.mentions(name, names.SUMMARY):
             return "it is named like an outcome, and stands after the decision"
@@ -123,5 +125,5 @@ def _is_named_as_earlier(name: str) -> bool:
 
 def _is_later_reading(name: str, reward: str) -> bool:
     """As `score_12` is of `score_6`."""
-    ours, theirs = (re.fullmatch(r"(\D+)([0-9]{1,9})(\D*)", each) for each in (name, reward))
+    ours, theirs = (re.fullmatch(r"(\D+)([0-9]{1,9})(\D*)", text) for text in (name, reward))
     return bool(ours and theirs and ours.group(1, 3) == theirs.group(1, 3) and int(ours[2]) > int(theirs[2]))

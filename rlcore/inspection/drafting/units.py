@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlcore.data import values
-from rlcore.data.assignment import fixes_action
+from rlcore.data.prepare.assignment import fixes_action
 from rlcore.inspection.drafting import names
 from rlcore.inspection.drafting.logging_policy import probability_columns
 from rlcore.inspection.drafting.sheet import Sheet, quoted

@@ -14,7 +14,9 @@ class Member(Settings):
     """One small network of an ensemble."""
 
     penalty: float = Field(ge=0, le=1000, description="The strength of its lasso, beside the noise in the logs.")
-    sharp: bool = Field(False, description="Whether it also sees each number as ramps, which suit thresholds.")
+    sharp: bool = Field(
+        False, description="Whether it also sees each number in a piecewise-linear encoding, for thresholds."
+    )
     prior: float = Field(1.0, gt=0, description="Its weight in the mix, before held-out rows have had their say.")
 
 
@@ -53,7 +55,7 @@ class EnsembleConfig(NetworkConfig):
 
 
 def prior_shares(members: list[Member]) -> Tensor:
-    weights = torch.tensor([each.prior for each in members])
+    weights = torch.tensor([member.prior for member in members])
     return weights / weights.sum()
 
 

@@ -119,7 +119,7 @@ def _gradients(
         return change.detach(), []
     _, deviations, offsets = zip(*used.values(), strict=True)
     by_shares, *slopes = torch.autograd.grad(total, [change, *offsets], materialize_grads=True)
-    return by_shares, [(each.detach(), slope) for each, slope in zip(deviations, slopes, strict=True)]
+    return by_shares, [(deviation.detach(), slope) for deviation, slope in zip(deviations, slopes, strict=True)]
 
 
 def _signs(like: Tensor) -> Tensor:

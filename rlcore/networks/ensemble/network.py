@@ -3,7 +3,7 @@
     Q(s, a) = sum_i u_i V_i(s) + sum_j w_j A_j(s, a)
 
 Values and advantages have members of their own, because most of what predicts a reward has no bearing on the choice.
-Further towers predict the logging policy, the noise, and for a head of several outputs their shape around the value.
+Further MLPs predict the logging policy, the noise, and for a head of several outputs their shape around the value.
 """
 
 import math
@@ -16,11 +16,11 @@ from torch import Tensor
 
 from rlcore.batch import Layout, State
 from rlcore.networks.bodies import Network
+from rlcore.networks.ensemble.batched_mlp import BatchedMLP
 from rlcore.networks.ensemble.centring import centring_for
 from rlcore.networks.ensemble.config import EnsembleConfig, Member, prior_shares
 from rlcore.networks.ensemble.readouts import ActionMembers, CandidateMembers, members_for
 from rlcore.networks.ensemble.shrinkage import Penalty
-from rlcore.networks.ensemble.towers import Towers
 from rlcore.networks.q_function import check_action
 from rlcore.networks.q_network import QNetwork
 from rlcore.networks.regularizer import LogSample
@@ -34,7 +34,7 @@ _LOCAL_PESSIMISM = 15.0  # standard errors
 
 
 class Ensemble(Network):
-    """Every tower's activations, side by side."""
+    """Every MLP's activations, side by side."""
 
     config: EnsembleConfig
 
@@ -42,14 +42,14 @@ class Ensemble(Network):
         super().__init__(config, layout)
         self.kinds = [config.advantages, config.value_members, [_SHAPE] * shapes, [_BEHAVIOUR], [_NOISE]]
         sharp = [member.sharp for kind in self.kinds for member in kind]
-        self.towers = Towers(layout, sharp, config.hidden, config.embedding)
+        self.towers = BatchedMLP(layout, sharp, config.hidden, config.embedding)  # saved weights have this name
 
     def forward(self, features: Tensor) -> Tensor:
         return self.towers(features).flatten(0, 1).T
 
 
 class Activations(NamedTuple):
-    """Each is [towers, H, B]."""
+    """Each is [MLPs, H, B]."""
 
     advantages: Tensor
     values: Tensor
@@ -96,7 +96,7 @@ class MixedNetwork(QNetwork):
         self.register_buffer("strengths", strengths[:, None, None], persistent=False)
         self.register_buffer("advantage_shares", prior_shares(config.advantages))
         self.register_buffer("value_shares", prior_shares(config.value_members))
-        self.register_buffer("start", torch.zeros(size))  # what the shape's tower adds to
+        self.register_buffer("start", torch.zeros(size))  # what the shape's MLP adds to
         self.register_buffer("usual_log_noise", torch.zeros(()))
         self.register_buffer("standard_error", torch.zeros(()))  # of one action's mean, had all been logged alike
         self.register_buffer("evidence", torch.zeros(()))  # for personalising, in standard errors
@@ -164,32 +164,32 @@ class MixedNetwork(QNetwork):
         return self._log_ratios(self._activations(state).behaviour, state)
 
     def penalties(self, for_advantages: Tensor, for_values: Tensor, for_helpers: float) -> list[Penalty]:
-        """Each tower's penalty is at its own strength times one of these. A member's is also times its share.
+        """Each MLP's penalty is at its own strength times one of these. A member's is also times its share.
 
-        A tower that no loss has reached in this step has none, or it would be erased while a hook leaves it alone.
+        An MLP that no loss has reached in this step has none, or it would be erased while a hook leaves it alone.
         """
         units = for_values.repeat(len(self.strengths), 1, 1)
         units[: self.counts[0]] = for_advantages
-        units[-2:] = for_helpers  # the towers for the logging policy and the noise
-        units *= self._share_by_tower() * self.body.towers.have_gradients()
+        units[-2:] = for_helpers  # the MLPs for the logging policy and the noise
+        units *= self._share_by_mlp() * self.body.towers.have_gradients()
         strengths = self.strengths * units
         for_items = self.strengths.clamp(max=_STRONGEST_ITEM_PENALTY) * units
         found = self.body.towers.penalties(strengths)
         by_layer = zip(self._last_layers, strengths.split(self.counts), for_items.split(self.counts), strict=True)
         for layer, own, items in by_layer:
             found += layer.penalties(own, items) if layer else []
-        return [each for each in found if each.weight.requires_grad]
+        return [penalty for penalty in found if penalty.weight.requires_grad]
 
     def divide_gradients_by_shares(self) -> None:
         """A preconditioner: a member with a small share learns as fast as any, and is ready when its share grows."""
-        factors = self._share_by_tower().reciprocal()
+        factors = self._share_by_mlp().reciprocal()
         self.body.towers.scale_gradients(factors)
         for layer, own in zip((self.advantage, self.value), factors.split(self.counts), strict=False):
             if layer:
                 layer.scale_gradients(own)
 
-    def _share_by_tower(self) -> Tensor:
-        """[towers, 1, 1], with 1 for each tower that is no member."""
+    def _share_by_mlp(self) -> Tensor:
+        """[MLPs, 1, 1], with 1 for each MLP that is no member."""
         return F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0).view(-1, 1, 1)
 
     @property
@@ -197,10 +197,10 @@ class MixedNetwork(QNetwork):
         return [self.advantage, self.value, self.shape, self.behaviour, self.noise]
 
     def _activations(self, state: State) -> Activations:
-        return Activations(*self._towers(state))
+        return Activations(*self._mlp_outputs(state))
 
     @reused
-    def _towers(self, state: State) -> tuple[Tensor, ...]:
+    def _mlp_outputs(self, state: State) -> tuple[Tensor, ...]:
         return self._in_precision(self.body.towers, state.features).split(self.counts)
 
     @reused

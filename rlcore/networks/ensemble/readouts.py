@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
+from rlcore.networks.ensemble.batched_mlp import BatchedMLP
 from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
-from rlcore.networks.ensemble.towers import Towers
 from rlcore.networks.readouts import item_at
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
@@ -66,7 +66,7 @@ class CandidateMembers(nn.Module):
     def __init__(self, members: int, width: int, items: Layout, size: int) -> None:
         super().__init__()
         self.members, self.size = members, size
-        self.item = Towers(items, [False] * members, [_ITEM_WIDTH], _ITEM_EMBEDDING)
+        self.item = BatchedMLP(items, [False] * members, [_ITEM_WIDTH], _ITEM_EMBEDDING)
         self.weight = nn.Parameter(_INITIAL_WEIGHT * torch.randn(members, size * _ITEM_WIDTH, width))
         self.bias = nn.Parameter(_INITIAL_WEIGHT * torch.randn(members, size * _ITEM_WIDTH, 1))
 

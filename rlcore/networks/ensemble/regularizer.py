@@ -34,7 +34,7 @@ _LEAST_SHARE = 1e-4
 _LEAST_ERROR, _LARGEST_ERROR = 0.03, 4.0
 _SECANT_STEP = 0.2  # of a typical error. A longer one takes C51's mean past the edge of its atoms.
 _MEAN_WEIGHT = 2.0  # beside a distribution's own loss
-# Inverse variances would take 2. The tower predicts the errors' mean size, which for rare events is itself a variance.
+# Inverse variances would take 2. The MLP predicts the errors' mean size, which for rare events is itself a variance.
 _WEIGHT_POWER = 1.5
 _BOOTSTRAPPED_PENALTY = 0.5  # shrinkage is never undone where values are bootstrapped, so there is less of it
 _MOST_ACTIONS = 30  # actions with features learn from each other, so many of them are not each as unknown as that
@@ -60,7 +60,7 @@ class EnsembleRegularizer(Regularizer):
         return self._named({"curvature": self._curvature, "noise": self._noise, "error": self._error})
 
     def _named(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {f"ensembling.{self._context.name}.{name}": each for name, each in tensors.items()}
+        return {f"ensembling.{self._context.name}.{name}": tensor for name, tensor in tensors.items()}
 
     @contextmanager
     def around_loss(self) -> Iterator[None]:
@@ -120,7 +120,7 @@ class EnsembleRegularizer(Regularizer):
             penalty.add_gradient()
         network.divide_gradients_by_shares()
         if penalties and steps_done % _STEPS_BETWEEN_PENALTY_POINTS == 0:
-            self._context.log("weight_penalty", torch.stack([each.value() for each in penalties]).sum())
+            self._context.log("weight_penalty", torch.stack([penalty.value() for penalty in penalties]).sum())
 
     def after_step(self, steps_done: int) -> None:
         network, context = self._network, self._context
@@ -131,8 +131,8 @@ class EnsembleRegularizer(Regularizer):
         # Shares past 0 and 1 undo the penalties' shrinkage, but magnify errors. No step or target may ever see them.
         if steps_done != context.steps or context.sample.bootstraps:
             self._make_shares_positive()
-        for each in (*network.buffers(recurse=False), *self.state().values()):
-            context.broadcast(each)
+        for tensor in (*network.buffers(recurse=False), *self.state().values()):
+            context.broadcast(tensor)
 
     def _refit(self) -> Expansion:
         found = expand_objective(self._network, self._context, step=_SECANT_STEP * self._error.item())

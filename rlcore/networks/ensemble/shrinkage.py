@@ -1,6 +1,6 @@
-"""Penalties on the weights of several towers at once. Autograd would take five times the operations.
+"""Penalties on the weights of several MLPs at once. Autograd would take five times the operations.
 
-A weight's first dimension counts towers, and `strengths` is [towers, 1, 1].
+A weight's first dimension counts MLPs, and `strengths` is [MLPs, 1, 1].
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from torch import Tensor
 _RIDGE = 0.03  # the weight of squared norms, beside the lasso
 # A weight this small counts as 0. Otherwise it would decay into subnormal floats, where a CPU is several times slower.
 _NEGLIGIBLE = 1e-4
-_WARM_UP = 0.4  # of the steps. At full strength from the start, a penalty kills a tower before it finds the signal.
-_USUAL_ROWS = 14_000  # where a tower's penalty is in units of noise / sqrt(rows)
+_WARM_UP = 0.4  # of the steps. At full strength from the start, a penalty kills an MLP before it finds the signal.
+_USUAL_ROWS = 14_000  # where an MLP's penalty is in units of noise / sqrt(rows)
 
 
 def lasso_strength(rows: float, share_done: float) -> float:
@@ -64,6 +64,6 @@ def _gradient_of(weight: Tensor) -> Tensor:
 
 
 def scale_gradient(weight: Tensor, factors: Tensor) -> None:
-    """By one factor for each tower, [towers, 1, 1]."""
+    """By one factor for each MLP, [MLPs, 1, 1]."""
     if weight.grad is not None:
         weight.grad.mul_(factors)

@@ -25,8 +25,10 @@ def stack(now: Floats, gradient: Floats, hessian: Floats, priors: Sequence[Float
     """
     identities = [np.eye(len(prior)) for prior in priors]
     # The shares are on_anchors + moves @ w: each w moves weight from the anchor to another member.
-    on_anchors = np.concatenate([each[anchor] for each, anchor in zip(identities, anchors, strict=True)])
-    moves = block_diag(*(each - each[:, [anchor]] for each, anchor in zip(identities, anchors, strict=True)))
+    on_anchors = np.concatenate([identity[anchor] for identity, anchor in zip(identities, anchors, strict=True)])
+    moves = block_diag(
+        *(identity - identity[:, [anchor]] for identity, anchor in zip(identities, anchors, strict=True))
+    )
     moves, mode = moves[:, on_anchors == 0], np.concatenate(priors)[on_anchors == 0]
     if not len(mode):
         return on_anchors

@@ -1,4 +1,7 @@
-"""A policy as one ONNX file, with its feature encoding, masks and BCQ inside."""
+"""A policy as one ONNX file, with its feature encoding, masks and BCQ inside.
+
+It may import `data`.
+"""
 
 import importlib.util
 import os

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import pyarrow as pa
 
-from rlcore.data.codec import Codec
+from rlcore.data.features.codec import Codec
 from rlcore.data.features.kinds import Bag, Label, Numbers, Scaling
 from rlcore.data.reading.logs import Logs
 from rlcore.errors import Error
@@ -46,7 +46,7 @@ def check_agreement(policy: PolicyModel, model: bytes, inputs: list[Input], cand
                 flat, candidates = _made_up(candidate_inputs, allowed.size, draw)
                 feed |= {name: array.reshape(*allowed.shape, *array.shape[1:]) for name, array in flat.items()}
                 offered = [
-                    [each["action"] for each in candidates[at : at + _CANDIDATES]]
+                    [candidate["action"] for candidate in candidates[at : at + _CANDIDATES]]
                     for at in range(0, allowed.size, _CANDIDATES)
                 ]
             table[_ALLOWED] = pa.array(
@@ -74,18 +74,18 @@ def check_agreement(policy: PolicyModel, model: bytes, inputs: list[Input], cand
 def _made_up(inputs: list[Input], size: int, draw: random.Random) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
     """The same rows twice: as ONNX inputs, and as nested dicts."""
     feed, rows = {}, [dict[str, Any]() for _ in range(size)]
-    for each in inputs:
-        cells = [[_value(feature, each.dtype, draw) for feature in each.features] for _ in rows]
+    for slot in inputs:
+        cells = [[_value(feature, slot.dtype, draw) for feature in slot.features] for _ in rows]
         for row, values in zip(rows, cells, strict=True):
-            for feature, (_, value) in zip(each.features, values, strict=True):
+            for feature, (_, value) in zip(slot.features, values, strict=True):
                 holder = row
                 for key in feature.path[:-1]:
                     holder = holder.setdefault(key, {})
                 holder[feature.path[-1]] = value
         array = np.array(
-            [[fed for fed, _ in values] for values in cells], object if each.dtype == "str" else each.dtype
+            [[fed for fed, _ in values] for values in cells], object if slot.dtype == "str" else slot.dtype
         )
-        feed[each.name] = array if each.packed else array[:, 0]
+        feed[slot.name] = array if slot.packed else array[:, 0]
     return feed, rows
 
 

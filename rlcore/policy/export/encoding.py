@@ -21,7 +21,7 @@ class Graph:
 
     def op(self, kind: str, *arguments: Any, name: str | None = None, **attributes: Any) -> str:
         """An argument that is not the name of a value becomes a constant."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in arguments]
+        names = [argument if isinstance(argument, str) else self._constant(argument) for argument in arguments]
         name = name or f"{PREFIX}value{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [name], **attributes))
         return name
@@ -48,24 +48,24 @@ def encode(graph: Graph, encoder: Encoder, inputs: list[Input], leading: int) ->
     blocks: list[tuple[str, list[Slot]]] = []
     raw: list[str] = []
     numbers: list[tuple[Numbers, int]] = []
-    plain = [each for each in inputs if each.dtype == "float32" and not each.trailing_shape]
+    plain = [slot for slot in inputs if slot.dtype == "float32" and not slot.trailing_shape]
     if plain:  # joined in three operators rather than one each: for a single row, their count is the cost
-        stacked = graph.op("Reshape", graph.op("Concat", *(each.name for each in plain), axis=0), [len(plain), -1])
+        stacked = graph.op("Reshape", graph.op("Concat", *(slot.name for slot in plain), axis=0), [len(plain), -1])
         raw.append(graph.op("Transpose", stacked))
-        numbers += [(leaf, 0) for each in plain for leaf in each.features if isinstance(leaf, Numbers)]
-    for each in (each for each in inputs if each.dtype != "float32" or each.trailing_shape):
-        value, first = graph.op("Flatten", each.name, axis=leading), each.features[0]
+        numbers += [(leaf, 0) for slot in plain for leaf in slot.features if isinstance(leaf, Numbers)]
+    for slot in (other for other in inputs if other.dtype != "float32" or other.trailing_shape):
+        value, first = graph.op("Flatten", slot.name, axis=leading), slot.features[0]
         if isinstance(first, Numbers):
             if first.kind == "timestamp":
                 blocks.append((_cycles(graph, value), [(id(first), at) for at in range(first.width - 4, first.width)]))
-            if each.dtype == "float64":
+            if slot.dtype == "float64":
                 value = graph.floats(graph.op("Sub", value, np.array([scaling.offset for scaling in first.scalings])))
             raw.append(value)
             numbers += [
-                (leaf, at) for leaf in each.features if isinstance(leaf, Numbers) for at in range(len(leaf.scalings))
+                (leaf, at) for leaf in slot.features if isinstance(leaf, Numbers) for at in range(len(leaf.scalings))
             ]
         else:
-            encoded = _bag(graph, first, value) if isinstance(first, Bag) else _label(graph, first, value, each.dtype)
+            encoded = _bag(graph, first, value) if isinstance(first, Bag) else _label(graph, first, value, slot.dtype)
             blocks.append((encoded, [(id(first), at) for at in range(first.width)]))
     if numbers:
         blocks += _numbers(graph, graph.op("Concat", *raw, axis=1), numbers)
@@ -108,7 +108,7 @@ def _interpolated(graph: Graph, value: str, scalings: list[Scaling]) -> str:
     """A piecewise-linear function is a sum of ramps, one between each pair of knots."""
     size = max(2, *(len(scaling.knots) for scaling in scalings))
     knots, levels = (
-        np.array([np.pad(getattr(each, field), (0, size - len(each.knots)), "edge") for each in scalings])
+        np.array([np.pad(getattr(scaling, field), (0, size - len(scaling.knots)), "edge") for scaling in scalings])
         for field in ("knots", "levels")
     )
     widths = np.diff(knots)

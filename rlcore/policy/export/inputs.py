@@ -18,7 +18,11 @@ class Input:
     def dtype(self) -> str:
         first = self.features[0]
         if isinstance(first, Numbers):
-            return "float64" if first.kind == "timestamp" or any(each.offset for each in first.scalings) else "float32"
+            return (
+                "float64"
+                if first.kind == "timestamp" or any(scaling.offset for scaling in first.scalings)
+                else "float32"
+            )
         if isinstance(first, Bag) or first.stored_as == "text":
             return "str"
         numbers = label_numbers(first)
@@ -37,7 +41,7 @@ class Input:
 
     def describe(self) -> dict[str, Any]:
         if self.packed:
-            return {"kind": "numbers", "keys": [".".join(each.path[1:]) for each in self.features]}
+            return {"kind": "numbers", "keys": [".".join(feature.path[1:]) for feature in self.features]}
         return {"kind": self.features[0].kind}
 
 
@@ -54,9 +58,10 @@ def inputs_of(encoder: Encoder, rename: str | None = None) -> list[Input]:
     inputs = []
     for column in encoder.columns:
         leaves = sorted(
-            (each for each in encoder.features if each.path[0] == column), key=lambda each: natural_key(each.name)
+            (feature for feature in encoder.features if feature.path[0] == column),
+            key=lambda feature: natural_key(feature.name),
         )
-        alone = [Input(".".join([rename or column, *each.path[1:]]), [each]) for each in leaves]
-        plain = all(each.dtype == "float32" and not each.trailing_shape for each in alone)
+        alone = [Input(".".join([rename or column, *leaf.path[1:]]), [leaf]) for leaf in leaves]
+        plain = all(slot.dtype == "float32" and not slot.trailing_shape for slot in alone)
         inputs += [Input(rename or column, leaves, packed=True)] if plain and leaves and leaves[0].path[1:] else alone
     return inputs

@@ -55,7 +55,7 @@ def build_model(policy: PolicyModel) -> tuple[Any, list[Input], list[Input]]:
     codec, graph = policy.codec, Graph()
     item_encoder = None if codec.labels else codec.actions.encoder
     inputs, candidate_inputs = inputs_of(codec.encoder), inputs_of(item_encoder, "candidates") if item_encoder else []
-    names = Counter([*(each.name for each in inputs + candidate_inputs), "allowed", *OUTPUTS])
+    names = Counter([*(slot.name for slot in inputs + candidate_inputs), "allowed", *OUTPUTS])
     if clash := [name for name, count in names.items() if count > 1 or name.startswith(PREFIX)]:
         raise ConfigError(
             f"The ONNX model needs the name {clash[0]!r} for itself. Rename that feature column and train again."
@@ -77,12 +77,12 @@ def build_model(policy: PolicyModel) -> tuple[Any, list[Input], list[Input]]:
     by_action: list[int | str] = ["rows", len(codec.labels) or "candidates"]
     declared = [
         *(
-            helper.make_tensor_value_info(each.name, _TYPES[each.dtype], ["rows", *each.trailing_shape])
-            for each in inputs
+            helper.make_tensor_value_info(slot.name, _TYPES[slot.dtype], ["rows", *slot.trailing_shape])
+            for slot in inputs
         ),
         *(
-            helper.make_tensor_value_info(each.name, _TYPES[each.dtype], by_action + each.trailing_shape)
-            for each in candidate_inputs
+            helper.make_tensor_value_info(slot.name, _TYPES[slot.dtype], by_action + slot.trailing_shape)
+            for slot in candidate_inputs
         ),
         helper.make_tensor_value_info("allowed", TensorProto.BOOL, by_action),
     ]
@@ -97,7 +97,7 @@ def build_model(policy: PolicyModel) -> tuple[Any, list[Input], list[Input]]:
     )
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the exporting machine's paths
-    described = {each.name: each.describe() for each in inputs + candidate_inputs}
+    described = {slot.name: slot.describe() for slot in inputs + candidate_inputs}
     helper.set_model_props(model, {"actions": json.dumps(Policy(policy).actions), "inputs": json.dumps(described)})
     return model, inputs, candidate_inputs
 

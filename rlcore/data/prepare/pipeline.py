@@ -1,0 +1,301 @@
+"""From a data config to a store: read, sort, cut into episodes, fit, check, encode, cache."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlcore.data import values
+from rlcore.data.config import DataConfig, HistoryConfig, columns_in
+from rlcore.data.features.actions import LabelledActions
+from rlcore.data.features.codec import ActionSurvey, Codec, fit_adjustments, fit_codec, read_catalogue
+from rlcore.data.features.kinds import Matrix
+from rlcore.data.prepare.assignment import find_assignment_clusters
+from rlcore.data.prepare.background import ahead
+from rlcore.data.prepare.episodes import EpisodeCutter, order_is_time
+from rlcore.data.prepare.writing import StoreWriter
+from rlcore.data.problems import Problems
+from rlcore.data.reading import reagent
+from rlcore.data.reading.files import without_credentials
+from rlcore.data.reading.logs import Logs
+from rlcore.data.reading.parts import TablePart
+from rlcore.data.reading.roles import Roles, find_roles, mentioned, single_valued
+from rlcore.data.reading.spelling import batches_by_role
+from rlcore.data.sorting import SortedRows, require_memory, sort_rows, with_sort_keys
+from rlcore.data.store import cache, store
+from rlcore.data.store.arrays import ArrayWriter, open_arrays
+from rlcore.data.store.store import Description, Store
+from rlcore.errors import ConfigError, DataError, Error
+from rlcore.progress import progress
+
+# Part of every fingerprint. Raise it when the same logs would give another store.
+_STORE_VERSION = 2
+
+
+def prepare(
+    config: DataConfig,
+    codec: Codec | None = None,
+    keep_rows: bool = False,
+    items: Matrix | None = None,
+    segments: Sequence[str] = (),
+) -> Store:
+    """The store for these logs, from the cache if it is there.
+
+    `codec` is used in place of fitting one. `keep_rows` also keeps every column of the sorted rows. `items` is the
+    encoded catalogue that goes with `codec`; the catalogue's file then only adds to it. The columns in `segments` are
+    kept as they were logged.
+    """
+    stores = cache.cache_folder(config.cache_dir)
+    logs = Logs(config.path, memory_limit=config.memory_limit, scratch=stores)
+    fingerprint = partial(_fingerprint, config, _version(logs), keep_rows, segments)
+    entry = stores / fingerprint(codec, items)
+    try:
+        if found := store.whole_store(entry):  # without the lock, so that a read-only cache serves
+            return found
+        # The store that a policy was trained on has its codec, though it was asked for without one.
+        if codec and (found := store.whole_store(stores / fingerprint(None, None))) and found.encodes_as(codec, items):
+            return found
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with cache.lock_of(entry):
+            if found := store.whole_store(entry):  # another process made it meanwhile
+                return found
+            with cache.building(entry) as folder:
+                # Windows cannot remove or move a mapped file, so nothing is until the work's maps are gone.
+                built = _build(config, logs, codec, keep_rows, items, segments, folder / "scratch")
+                kept = [store.ROWS] * keep_rows + [store.SEGMENTS] * (built / store.SEGMENTS).exists()
+                for name in (cache.ARRAYS, cache.DESCRIPTION, *kept):
+                    (built / name).rename(folder / name)
+                shutil.rmtree(folder / "scratch")
+            return Store(entry)
+    except OSError as error:
+        raise Error(
+            f"Cannot prepare the logs in {entry.parent}: {error.strerror or error}. If the disk is full, free some "
+            "space (rlcore cache --clear), or point data.cache_dir or RLCORE_CACHE at a larger one."
+        ) from None
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+def _fingerprint(
+    config: DataConfig,
+    version: Any,
+    keep_rows: bool,
+    segments: Sequence[str],
+    codec: Codec | None,
+    items: Matrix | None,
+) -> str:
+    unrelated = {"path": True, "memory_limit": True, "cache_dir": True, "assume_unconfounded": True}
+    settings = config.model_dump(mode="json", exclude=unrelated | {"action_features": {"path"}})  # type: ignore[arg-type]
+    catalogue = _version(Logs(config.action_features.path)) if config.action_features else None
+    parts = [_STORE_VERSION, settings, version, catalogue, codec and codec.model_dump(mode="json"), keep_rows]
+    parts += segments
+    return hashlib.sha256(json.dumps(parts).encode() + (b"" if items is None else items.tobytes())).hexdigest()[:32]
+
+
+def _version(logs: Logs) -> Any:
+    part = logs.parts[0]
+    return part.digest() if isinstance(part, TablePart) else logs.versions()
+
+
+def _build(
+    config: DataConfig,
+    logs: Logs,
+    codec: Codec | None,
+    keep_rows: bool,
+    items: Matrix | None,
+    segments: Sequence[str],
+    folder: Path,
+) -> Path:
+    """Returns the folder, within `folder`, that holds the store's files."""
+    folder.mkdir()
+    if codec:
+        history = codec.history and HistoryConfig(steps=codec.history.steps, columns=codec.history.columns)
+        config = config.model_copy(update={"features": codec.row_encoder.columns, "history": history})
+    logs.spell_as(mentioned(config))
+    if config.format == "reagent":
+        config = reagent.with_presets(config, logs)
+    roles = find_roles(config, logs, segments)
+    logs.unwrap(single_valued(config, logs))
+    if config.next_features and not (config.episode or config.terminal or config.truncated or config.episode_end):
+        roles.warnings.append(
+            "With no episode ids or flags, each row is a finished episode and its next state goes unused. "
+            "Set data.terminal, or data.episode_end to truncated."
+        )
+    survey = ActionSurvey(config)
+    batches = map(survey.observe, _read(config, logs, roles, codec, keep_rows))
+    size = logs.size(roles.columns) + 64 * logs.rows
+    require_memory(len(roles.columns), size, config.memory_limit)
+    with ahead(batches) as read, ahead(sort_rows(read, size, config.memory_limit, folder)) as ordered:
+        rows = SortedRows.write(ordered, folder / store.ROWS)
+
+    attempt, dropped = _Attempt(config, logs, roles, rows, survey, codec, items, folder), 0
+    while bad := attempt.run():
+        if config.on_bad_rows == "error":
+            bad.raise_if_any("To leave out the episodes affected, set data.on_bad_rows to drop.")
+        # Starting over without them gives exactly what logs that never held them would.
+        attempt, count = attempt.without_bad_episodes(bad)
+        roles.warnings.append(f"Dropped {count:,} episode{'s' * (count != 1)} with bad rows.\n{bad.describe()}")
+        dropped += count
+    if roles.segments:
+        SortedRows.write(_segment_columns(attempt.rows, config, roles), attempt.folder / store.SEGMENTS)
+    (attempt.folder / cache.DESCRIPTION).write_text(attempt.describe(dropped).model_dump_json(), encoding="utf-8")
+    return attempt.folder
+
+
+def _segment_columns(rows: SortedRows, config: DataConfig, roles: Roles) -> Iterator[pa.RecordBatch]:
+    """Numbers that stand for labels become text, so that they are never cut into ranges."""
+    labels = {*roles.categorical, *(name for name, rule in config.encoding.items() if rule.kind == "label")}
+    for batch in rows.table.to_batches():
+        columns = {name: values.as_text(batch[name]) if name in labels else batch[name] for name in roles.segments}
+        yield pa.record_batch(columns)
+
+
+def _read(
+    config: DataConfig, logs: Logs, roles: Roles, codec: Codec | None, everything: bool
+) -> Iterator[pa.RecordBatch]:
+    extra = reagent.EXTRA_COLUMNS if config.format == "reagent" else []
+    columns = roles.columns + [name for name in extra if name in logs.names]
+    if everything:
+        known = {*columns, *roles.hidden}
+        others = [name for name in logs.names if name not in known]
+        unreadable = logs.unreadable(others)
+        columns += [name for name in others if name not in unreadable]
+    ids = [*config.episode, *config.group]
+    labels = [*roles.categorical, *(codec.text_columns if codec else [])]
+    upcoming = [roles.next_features[name] for name in labels if name in roles.next_features]
+    keys = (config.action, config.next_action, config.allowed_actions, config.next_allowed_actions)
+    action_columns = [name for key in keys for name in columns_in(key)]
+    only_segments = [name for name in roles.segments if name not in {*roles.features, *roles.adjustments}]
+    types = logs.types(columns, [*ids, *labels, *upcoming, *action_columns, *only_segments])
+    for name in filter(None, [*ids, *config.order, config.terminal, config.truncated]):
+        if values.is_nested(types[name]):
+            raise DataError(f"Column {name!r} must hold one plain value in each row, not {types[name]}.")
+    text = set(codec.text_columns) if codec else logs.with_words([*labels, *action_columns], config.actions or ())
+    text |= {partner for name, partner in roles.next_features.items() if name in text or types[name] == pa.string()}
+    if codec and isinstance(codec.actions, LabelledActions):
+        storages = codec.actions.combination.stored_as if codec.actions.combination else [codec.actions.stored_as]
+        text |= {name for name, storage in zip(config.action_columns, storages, strict=False) if storage == "text"}
+    types |= {name: pa.string() for name in text if not values.is_nested(types[name])}
+    labels += [*ids, *config.action_columns, *(name for name, rule in config.encoding.items() if rule.kind == "label")]
+    # A fitted feature reads text as its own kind.
+    undecided = [] if codec else [*roles.features, *roles.adjustments, *roles.recalled]
+    with progress("Reading", logs.rows) as advance:
+        for rows in batches_by_role(logs, types, labels, undecided):
+            yield with_sort_keys(reagent.apply_presence(rows) if extra else rows, config.episode, config.order)
+            advance(len(rows))
+
+
+@dataclass
+class _Attempt:
+    """One try at writing the store from sorted rows."""
+
+    config: DataConfig
+    logs: Logs
+    roles: Roles
+    rows: SortedRows
+    survey: ActionSurvey
+    given_codec: Codec | None
+    given_items: Matrix | None
+    folder: Path
+
+    def run(self) -> Problems:
+        problems, scratch = Problems(self.logs.file_names), self.folder / "episodes"
+        self.cutter = EpisodeCutter(self.rows, self.config, problems, masks=bool(self.survey.flags))
+        with ArrayWriter(scratch) as out:
+            self.cutter.write(out)
+        self.episodes, self.warnings = open_arrays(scratch), list(self.cutter.warnings)
+        self.codec, items = self._codec(problems)
+        self.adjustment_encoder = fit_adjustments(self.rows, self._training_rows, self.config, self.roles)
+        self.writer = StoreWriter(
+            self.rows, self.episodes, self.config, self.roles, self.codec, self.adjustment_encoder, problems
+        )
+        with ArrayWriter(self.folder / cache.ARRAYS) as out:
+            self.writer.write(out)
+            if items is not None:
+                out.append(items=items)
+        self.digests = out.digests()
+        return problems
+
+    @property
+    def _training_rows(self) -> np.ndarray:
+        return self.episodes["training"] if len(self.episodes["training"]) else np.zeros(1, int)
+
+    def _codec(self, problems: Problems) -> tuple[Codec, Matrix | None]:
+        config, codec = self.config, self.given_codec
+        if codec is None:
+            if not len(self.episodes["training"]) and not problems:
+                raise DataError(
+                    f"No decision fell in the training split ({self.episodes['episode'][-1] + 1:,} episodes in all). "
+                    "Hold out less in data.split: validation and test may be 0. For a few long streams, set its `by` "
+                    "to time."
+                )
+            return fit_codec(self.rows, self._training_rows, self.survey, config, self.roles, self.warnings)
+        actions, items = codec.actions, None
+        if isinstance(actions, LabelledActions):
+            update: dict[str, Any] = {
+                "flag_order": (self.survey.flags and (actions.flag_order or actions.labels)) or None
+            }
+            if actions.encoder:
+                if not config.action_features:
+                    raise ConfigError("data.action_features is needed: the policy scores the items of a catalogue.")
+                update["labels"], _, items = read_catalogue(
+                    config.action_features, {}, actions.stored_as == "text", actions.encoder
+                )
+                if self.given_items is not None:
+                    is_new = values.index_in(pa.array(update["labels"]), pa.array(actions.labels)) < 0
+                    update["labels"] = actions.labels + list(compress(update["labels"], is_new))
+                    items = np.vstack([self.given_items, items[is_new]])
+            actions = LabelledActions(**vars(actions) | update)
+        allowed = config.allowed_actions
+        return Codec(encoder=codec.encoder, actions=actions, allowed_column=allowed, history=codec.history), items
+
+    def without_bad_episodes(self, problems: Problems) -> tuple["_Attempt", int]:
+        episode = self.episodes["episode"]
+        bad = np.unique(episode[np.concatenate([*self.cutter.bad_rows, *self.writer.bad_rows])])
+        suspects, survey, dropped = np.concatenate(self.cutter.suspect_ids), ActionSurvey(self.config), [bad]
+
+        def good_rows() -> Iterator[pa.RecordBatch]:
+            for start, stop in self.rows.windows(self.config.memory_limit):
+                gone = np.isin(episode[start:stop], bad) | np.isin(self.episodes["id"][start:stop], suspects)
+                dropped.append(np.unique(episode[start:stop][gone]))
+                yield survey.observe(self.rows.slice(start, stop).filter(~gone))
+
+        folder = self.folder / "again"
+        folder.mkdir()
+        rows = SortedRows.write(good_rows(), folder / store.ROWS)
+        if not len(rows):
+            problems.raise_if_any("Every episode has a bad row, so dropping them leaves nothing.")
+        again = _Attempt(self.config, self.logs, self.roles, rows, survey, self.given_codec, self.given_items, folder)
+        return again, len(np.unique(np.concatenate(dropped)))
+
+    def describe(self, dropped: int) -> Description:
+        config = self.config
+        if config.format == "reagent" and not (config.episode_end or config.inactive_after):
+            self.warnings.append("Episodes that show no end are taken as truncated; set data.episode_end to confirm.")
+        clusters = find_assignment_clusters(config, self.logs, self.roles)
+        self.warnings += [clusters.warning] if clusters else []
+        gap_type = self.rows.table.schema.field(config.time_gap).type if config.time_gap else None
+        return Description(
+            codec=self.codec,
+            sources=[without_credentials(path) for path in config.path] if isinstance(config.path, list) else [],
+            digests=self.digests,
+            metrics=config.metrics,
+            extras=config.extras,
+            adjustment_encoder=self.adjustment_encoder,
+            segments=self.roles.segments,
+            history_sources=self.writer.history_sources,
+            assignment_clusters=clusters,
+            hidden_columns=self.roles.hidden,
+            gap_source="data.time_gap" if config.time_gap else "data.order" if config.order else None,
+            gaps_are_times=pa.types.is_duration(gap_type) if gap_type else order_is_time(self.rows, config),
+            dropped_episodes=dropped,
+            warnings=self.roles.warnings + self.warnings,
+        )

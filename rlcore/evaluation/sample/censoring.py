@@ -1,0 +1,140 @@
+"""Logs stop before every episode ends. How far they can be followed, and each row's chance of having been logged.
+
+Dividing by that chance keeps sums over episodes unbiased (Robins and Rotnitzky, 1992).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, running_sums, weighted_mean
+from rlcore.evaluation.scores import effective_size
+from rlcore.evaluation.thresholds import FEWEST_STILL_LOGGED, LEAST_CHANCE_OF_BEING_LOGGED, LONGEST_HORIZON
+
+_FEWEST_GAPS = 20  # from which an action's pace is told
+_STRAY_SHARE = 0.02  # of the truncations: with more that the end date does not explain, the horizon counts steps
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """When each row was logged, in the units of `data.order`."""
+
+    start: Floats  # of its episode
+    gap: Floats  # to the next row; 0 where there is none
+    item: Indices  # the action taken
+    time_unit: float | None
+
+    def __getitem__(self, rows: Mask) -> "Calendar":
+        return Calendar(self.start[rows], self.gap[rows], self.item[rows], self.time_unit)
+
+
+@dataclass(frozen=True)
+class Window:
+    chance: Floats  # that each row was logged, given that it happened
+    decided_chance: Floats  # that the logs show whether the episode went on after it
+    clock: Floats  # the steps or time units since its episode began
+    horizon: int | None  # on that clock
+    is_timed: bool = False
+
+    @property
+    def holds(self) -> Mask:
+        return self.clock <= (self.horizon or np.inf) - 1 + 1e-6
+
+
+def observation_window(
+    step: Indices,
+    terminal: Mask,
+    decided: Mask,
+    weight: Floats,
+    calendar: Calendar | None,
+    least: float | None = None,
+) -> Window:
+    """`decided` is false where the logs cannot show whether the episode went on.
+
+    The horizon reaches as far as the chance of being logged is at `least` this; by default, as suits the logs' size.
+    """
+    truncated = np.append(step[1:] == 0, True) & ~terminal
+    enough = FEWEST_STILL_LOGGED / effective_size(weight[step == 0])
+    least = least or float(np.clip(enough, LEAST_CHANCE_OF_BEING_LOGGED, 0.5))
+    if calendar and truncated.any():
+        elapsed = running_sums(calendar.gap, step) - calendar.gap
+        by_the_date = _cut_by_the_end_date(calendar.start + elapsed, calendar.gap, truncated, decided)
+        if by_the_date.any():
+            return _by_date(step, terminal, decided, weight, calendar, elapsed, truncated, by_the_date, least)
+    chance = _kaplan_meier(step, terminal, decided, truncated, weight)
+    all_end = terminal[step == step.max()].all() and chance.min() >= least and len(chance) < LONGEST_HORIZON
+    horizon = None if all_end else _steps_reached(chance, least)
+    return Window(chance[step], means_by(step, decided, weight)[step], step.astype(float), horizon)
+
+
+def _kaplan_meier(step: Indices, terminal: Mask, decided: Mask, truncated: Mask, weight: Floats) -> Floats:
+    """[steps]: the chance of still being logged, if truncation depends on the step alone (Kaplan and Meier, 1958)."""
+    going_on = np.bincount(step, weight * (decided & ~terminal))
+    stays = 1 - quotient(np.bincount(step, weight * (truncated & decided)), going_on)
+    stays *= means_by(step, decided, weight)
+    return np.cumprod(np.append(1, stays[:-1]))
+
+
+def _steps_reached(chance: Floats, least: float) -> int:
+    return min(int((chance >= least).sum()), LONGEST_HORIZON)
+
+
+def _cut_by_the_end_date(time: Floats, gap: Floats, truncated: Mask, decided: Mask) -> Mask:
+    """The last rows whose next one fell after the logs' end. With even gaps steps tell the same, so there are none."""
+    gaps = gap[gap > 0]
+    if not len(gaps) or gaps.std() <= 0.01 * gaps.mean():
+        return np.zeros(len(gap), bool)
+    silence = time.max() - time
+    straddling_gap = np.square(gaps).sum() / gaps.sum()  # the mean of one that a given date falls into
+    is_the_cause = np.median(silence[truncated]) <= straddling_gap
+    return truncated & (~decided | (is_the_cause & (silence <= gaps.max())))
+
+
+def _by_date(
+    step: Indices,
+    terminal: Mask,
+    decided: Mask,
+    weight: Floats,
+    calendar: Calendar,
+    elapsed: Floats,
+    truncated: Mask,
+    by_the_date: Mask,
+    least: float,
+) -> Window:
+    """Actions may change the time to the next decision, but not when their episode began.
+
+    So a row's chance is the share of episodes that began early enough to show one so long after their start.
+    """
+    time = calendar.start + elapsed
+    # Where leavers are told by their silence, a row is followed only if the one before it came early enough.
+    needed = elapsed if decided.all() else np.where(step > 0, np.roll(elapsed, 1), -np.inf)
+    watched_for = time[decided].max(initial=time.min()) - calendar.start[step == 0]
+    order = np.argsort(watched_for)
+    watched_for = watched_for[order]
+    watched_less = np.append(0, np.cumsum(weight[step == 0][order]))  # the weight of the episodes before each
+
+    def watched_until(when: Floats) -> Floats:
+        return 1 - watched_less[np.searchsorted(watched_for, when - 1e-6 * elapsed.max())] / watched_less[-1]
+
+    in_time = watched_until(needed)
+    decided_chance = np.maximum(watched_until(elapsed), least / 2) / np.maximum(in_time, least / 2)
+    quantile = np.searchsorted(watched_less, (1 - least) * watched_less[-2], "right") - 1
+    longest = max(float(watched_for[quantile]), 0)
+
+    strays = truncated & ~by_the_date
+    by_step = _kaplan_meier(step, terminal | by_the_date, np.ones(len(step), bool), strays, weight)
+    chance = np.maximum(in_time * by_step[step], least / 2)
+    if calendar.time_unit and weight[strays].sum() <= _STRAY_SHARE * weight[truncated].sum():
+        horizon = 1 + int(longest / calendar.time_unit + 1e-6)
+        return Window(chance, decided_chance, elapsed / calendar.time_unit, horizon, is_timed=True)
+    horizon = min(1 + int(longest / _slowest_pace(calendar, weight)), _steps_reached(by_step, least))
+    return Window(chance, decided_chance, step.astype(float), horizon)
+
+
+def _slowest_pace(calendar: Calendar, weight: Floats) -> float:
+    """The longest mean gap after any action: the horizon must be one that every policy could be seen to reach."""
+    has_gap = calendar.gap > 0
+    item = np.unique(calendar.item[has_gap], return_inverse=True)[1]
+    gap, weight = calendar.gap[has_gap], weight[has_gap]
+    means = means_by(item, gap, weight)[np.bincount(item) >= _FEWEST_GAPS]
+    return float(means.max(initial=float(weighted_mean(gap, weight))))

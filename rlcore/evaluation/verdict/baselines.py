@@ -1,0 +1,53 @@
+"""Simple rules that a policy should beat: one action for everybody, and the best next reward."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlcore.data.store.transitions import Transitions
+from rlcore.evaluation.arrays import Floats, quotient
+from rlcore.evaluation.nuisance.estimation import Estimation, Models
+from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.probabilities import greedy
+from rlcore.evaluation.verdict.widening import headline
+
+_MOST_ROWS = 200_000
+_SHORTLIST = 5  # an action's merit within the logs' episodes says little of taking it at every step
+_PRIOR_ROWS = 10
+
+
+def simple_rules(models: Models, transitions: Transitions) -> Iterator[tuple[str, Estimation]]:
+    """Each rule's name, and what the logs say of its reward."""
+    store, logged = models.store, models.logged
+    if len(store.codec.labels) > 1:
+        merit = _merits(transitions)
+
+        def always(item: int) -> tuple[str, Estimation]:
+            """Where it is not allowed, the next in merit."""
+            order = np.where(np.arange(len(merit)) == item, np.inf, merit)
+            pi = greedy(transitions, logged.rows, lambda _, items: order[items])
+            return f"best single action ({store.codec.labels[item]})", models.estimate(pi)[0]
+
+        shortlist = np.argsort(-merit, kind="stable")[: _SHORTLIST if logged.is_sequential else 1]
+        yield max(map(always, shortlist[merit[shortlist] > -np.inf]), key=lambda rule: _cautious_value(rule[1]))
+    if logged.is_sequential:
+        yield "myopic", models.estimate(greedy(transitions, logged.rows, models.model().myopic_preferences()))[0]
+
+
+def _cautious_value(found: Estimation) -> float:
+    scores = headline(found.terms)[1]
+    return scores.mean - scores.standard_error - found.unsupported * (found.assumed - found.possible[0])
+
+
+def _merits(transitions: Transitions) -> Floats:
+    """Each action's mean return beyond the usual one, in any training split; minus infinity if it is not there."""
+    store = transitions.store
+    sample = load_sample(store, "train" if len(store.train) else "test", transitions.discounting, _MOST_ROWS)
+    assert sample
+    logged, count = sample.episodes, store.actions.count
+    items, returns = store.actions.logged_items(logged.rows), logged.returns[:, 0]
+    weight = logged.weight * (1 if store.propensity is None else 1 / store.propensity[logged.rows])
+    rows = np.bincount(items, minlength=count)
+    totals = np.bincount(items, weight * (returns - logged.mean(returns)), count)
+    means = quotient(totals, np.bincount(items, weight, count))
+    return np.where(rows > 0, means * rows / (rows + _PRIOR_ROWS), -np.inf)

@@ -1,0 +1,243 @@
+"""Policies judged on one sample of logs: estimate, diagnose, widen, decide."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlcore.data.store.transitions import Transitions
+from rlcore.evaluation import thresholds
+from rlcore.evaluation.arrays import Indices
+from rlcore.evaluation.estimators.estimators import ESTIMATORS
+from rlcore.evaluation.nuisance.estimation import Estimation, Models
+from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Evaluation, Finding
+from rlcore.evaluation.sample.episodes import Sample
+from rlcore.evaluation.sample.probabilities import ActionProbabilities
+from rlcore.evaluation.verdict.baselines import simple_rules
+from rlcore.evaluation.verdict.decision import decide
+from rlcore.evaluation.verdict.diagnostics import Case, beyond_the_horizon, diagnose
+from rlcore.evaluation.verdict.limits import Limit, breach, constraint
+from rlcore.evaluation.verdict.segments import Segments
+from rlcore.evaluation.verdict.shares import Shares
+from rlcore.evaluation.verdict.widening import (
+    Diagnosis,
+    Doubt,
+    Valuation,
+    cross_check,
+    headline,
+    lift_of,
+    logged_valuation,
+    policy_valuation,
+    value_of,
+)
+
+_BROKEN = Diagnosis(
+    "broken_episodes",
+    "Whole episodes cannot be followed in these logs, because logged next states are often not the next row. Only "
+    "single steps are estimated. Log every decision, with data.episode and data.order.",
+)
+_SAME = Diagnosis("same_as_against", "The two policies choose alike in every row, so the lift is 0.", Doubt.SIGN)
+NO_LIFT = Estimate(0.0, 0.0, 0.0)
+
+
+class Evaluator:
+    """A policy's probabilities `pi` have a row for each of `sample.steps`.
+
+    Args:
+        cohort: For each row of the store, which of several policies judges it.
+    """
+
+    def __init__(
+        self, transitions: Transitions, sample: Sample, assume_unconfounded: bool = False, cohort: Indices | None = None
+    ) -> None:
+        self._transitions, self._store, self.sample = transitions, transitions.store, sample
+        self._assume_unconfounded = assume_unconfounded
+        self._segments = Segments(self._store, sample, assume_unconfounded, cohort)
+        self.episodes = Models(self._store, sample.episodes, cohort)
+        self.steps = self.episodes if sample.steps is sample.episodes else Models(self._store, sample.steps, cohort)
+
+    @property
+    def knows_episodes(self) -> bool:
+        return self.sample.broken_share <= thresholds.MOST_BROKEN
+
+    def within_horizon(self, pi: ActionProbabilities) -> ActionProbabilities:
+        if self.steps is self.episodes:
+            return pi
+        return pi[np.searchsorted(self.sample.steps.rows, self.sample.episodes.rows)]
+
+    def valuation(self, found: Estimation, outcome: int = 0, known: Sequence[Diagnosis] = ()) -> Valuation:
+        return policy_valuation(
+            found, [*diagnose(Case(self.episodes, found, outcome, self._assume_unconfounded)), *known]
+        )
+
+    def evaluate(
+        self,
+        pi: ActionProbabilities,
+        min_lift: float = 0.0,
+        known: Sequence[Diagnosis] = (),
+        baselines: bool = True,
+        *,
+        against: ActionProbabilities | None = None,
+        without_exploring: ActionProbabilities | None = None,
+        limits: Sequence[Limit] = (),
+    ) -> Evaluation:
+        """`known` is what the caller has found out about the policy, such as that it was trained on these rows.
+
+        Lifts are over the policy `against`, or else over the logged one.
+        """
+        logged, names = self.sample.episodes, self._store.description.metrics
+        ours = self.within_horizon(pi)
+        theirs = None if against is None else self.within_horizon(against)
+        reward, *metrics = self.episodes.estimate(ours)
+        policy = self.valuation(reward, known=[*self._horizon(ours, theirs), *known])
+        estimates = self._cross_checks(pi, reward, policy.error_factor)
+        if not self.knows_episodes:
+            return unknown([_BROKEN, *known], names, episodes=len(logged.first), estimators=estimates)
+
+        of_any_outcome = [diagnosis for diagnosis in known if not diagnosis.flatters]
+        outcomes = [policy, *(self.valuation(found, at, of_any_outcome) for at, found in enumerate(metrics, 1))]
+        logs = [logged_valuation(logged, at) for at in range(len(outcomes))]
+        references = logs if theirs is None else self._valuations(theirs)
+        is_same = theirs is not None and not (ours != theirs).nnz
+        comparison, *by_metric = (
+            Comparison(value_of(log), value_of(outcome), NO_LIFT if is_same else lift_of(outcome, reference))
+            for outcome, log, reference in zip(outcomes, logs, references, strict=True)
+        )
+        assert comparison.lift
+        verdict, reason = decide(comparison.lift, len(logged.first), min_lift)
+
+        rules = self._rules if baselines else []  # before the shares, whose model would add to their memory
+        labels = self._store.codec.labels
+        shares = Shares(self.episodes, ours) if labels else None
+        constraints = [self._constraint(limit, shares, outcomes, logs) for limit in limits]
+        diagnoses = [*policy.diagnoses, *_of_the_other(references[0], policy), *[_SAME] * is_same]
+        diagnoses += [breach(constraint) for constraint in constraints if constraint.verdict == "broken"]
+        diagnoses += [*self._gaps(estimates), *self._stretches()]
+        obstacles = [
+            diagnosis
+            for diagnosis in diagnoses
+            if diagnosis.doubt >= Doubt.SIGN or (diagnosis.flatters and verdict != "worse")
+        ]
+        notes = [diagnosis.message for diagnosis in diagnoses if diagnosis not in obstacles]
+        return Evaluation(
+            episodes=len(logged.first),
+            horizon=logged.horizon,
+            horizon_unit="time units" if logged.is_timed else "steps",
+            estimator=headline(reward.terms)[0],
+            logged=comparison.logged,
+            policy=comparison.policy,
+            lift=comparison.lift,
+            against=None if theirs is None else value_of(references[0]),
+            verdict=verdict,
+            reasons=([obstacle.message for obstacle in obstacles] or [reason]) + notes,
+            findings=[Finding(diagnosis.code, diagnosis.message) for diagnosis in diagnoses],
+            effective_sample_size=reward.terms.cumulative.effective_sample_size,
+            estimators=estimates,
+            metrics=dict(zip(names, by_metric, strict=True)),
+            baselines=[Baseline(name, value_of(rule), lift_of(_undrifted(policy), rule)) for name, rule in rules],
+            action_shares=dict(zip(labels, shares.by_item.tolist(), strict=True)) if shares else {},
+            constraints=constraints,
+            exploration_cost=None if without_exploring is None else self._loss(policy, without_exploring),
+            segments=self._segments.evaluate((ours, policy), None if theirs is None else (theirs, references[0])),
+        )
+
+    def own_valuation(self, pi: ActionProbabilities, known: Sequence[Diagnosis] = ()) -> Valuation:
+        """Of a policy's reward alone, as `evaluate` would find it."""
+        ours = self.within_horizon(pi)
+        return self.valuation(self.episodes.estimate(ours)[0], known=[*self._horizon(ours, None), *known])
+
+    def _valuations(self, pi: ActionProbabilities) -> list[Valuation]:
+        """Of a policy to compare with. That it may be the logging one says nothing of a lift over it."""
+        found = [self.valuation(estimation, at) for at, estimation in enumerate(self.episodes.estimate(pi))]
+        return [
+            replace(valuation, diagnoses=[d for d in valuation.diagnoses if d.code != "same_as_logged"])
+            for valuation in found
+        ]
+
+    def _constraint(
+        self, limit: Limit, shares: Shares | None, outcomes: list[Valuation], logs: list[Valuation]
+    ) -> Constraint:
+        if shares and limit.is_cap:
+            # What casts doubt on a policy's value also does on where it leads, unless every episode is one step.
+            diagnoses = outcomes[0].diagnoses if self.sample.episodes.step.any() else ()
+            used = value_of(Valuation([shares.scores(limit.place)], (0.0, 1.0), diagnoses=diagnoses))
+        else:
+            used = value_of(outcomes[limit.place])
+        if limit.amount is None:
+            log = logs[limit.place]
+            return constraint(limit, value_of(log).value, used, lift_of(outcomes[limit.place], log))
+        return constraint(limit, limit.amount, used, Estimate(*np.subtract(astuple(used), limit.amount)))
+
+    def _loss(self, policy: Valuation, better: ActionProbabilities) -> Estimate:
+        return lift_of(self._valuations(self.within_horizon(better))[0], policy)
+
+    @cached_property
+    def _rules(self) -> list[tuple[str, Valuation]]:
+        return [(name, self.valuation(found)) for name, found in simple_rules(self.episodes, self._transitions)]
+
+    def _horizon(self, pi: ActionProbabilities, against: ActionProbabilities | None) -> Iterator[Diagnosis]:
+        logged, weight = self.sample.episodes, self.sample.weight_beyond
+        if self.knows_episodes and weight > thresholds.MOST_WEIGHT_BEYOND:
+            horizon = f"{logged.horizon:,} {'time unit' if logged.is_timed else 'step'}{'s' * (logged.horizon != 1)}"
+            ours = self.episodes.lift_beyond(pi)
+            theirs = 0.0 if against is None else self.episodes.lift_beyond(against)
+            yield beyond_the_horizon(horizon, weight, None if ours is None or theirs is None else ours - theirs)
+
+    def _cross_checks(self, pi: ActionProbabilities, found: Estimation, factor: float) -> dict[str, Estimate | None]:
+        single_steps = self.steps.single_steps(pi)
+        return {
+            name: cross_check(estimator, single_steps if estimator.is_one_step else found.terms, found, factor)
+            if estimator.is_one_step or self.knows_episodes
+            else None
+            for name, estimator in ESTIMATORS.items()
+        }
+
+    def _stretches(self) -> Iterator[Diagnosis]:
+        logged = self.sample.episodes
+        if logged.is_serial:
+            message = (
+                f"The logs never end, so they were cut into {len(logged.first):,} stretches that serve as episodes. A "
+                "value is what follows a logged moment of these streams, and not their first row."
+            )
+            yield Diagnosis("stream_stretches", message)
+
+    def _gaps(self, estimates: dict[str, Estimate | None]) -> Iterator[Diagnosis]:
+        if absent := [name for name, estimate in estimates.items() if estimate is None]:
+            message = (
+                f"No estimate from {', '.join(absent)}: the importance weights are all 0, or so uneven that the result "
+                "lies beyond any possible return."
+            )
+            yield Diagnosis("no_estimate", message)
+        episodes = len(self.sample.episodes.first)
+        if episodes < 0.99 * self.sample.available:
+            which = "The first" if self.sample.episodes.is_serial else "A random"
+            message = (
+                f"{which} {episodes:,} of the {self.sample.available:,} episodes were used, to stay within "
+                "data.memory_limit. Raise it for narrower intervals."
+            )
+            yield Diagnosis("subsampled", message)
+
+
+def unknown(diagnoses: Sequence[Diagnosis], metrics: Sequence[str], **known: Any) -> Evaluation:
+    """Where no value can be estimated."""
+    known.setdefault("estimators", dict.fromkeys(ESTIMATORS))
+    return Evaluation(
+        reasons=[diagnosis.message for diagnosis in diagnoses],
+        findings=[Finding(diagnosis.code, diagnosis.message) for diagnosis in diagnoses],
+        metrics=dict.fromkeys(metrics, Comparison()),
+        **known,
+    )
+
+
+def _of_the_other(reference: Valuation, policy: Valuation) -> Iterator[Diagnosis]:
+    """What is wrong with the estimate for a policy that is compared against, beyond what is wrong with ours."""
+    for diagnosis in reference.diagnoses:
+        if diagnosis not in policy.diagnoses and (diagnosis.doubt or diagnosis.code == "unsupported_choices"):
+            yield replace(diagnosis, message=f"Of the other run's policy: {diagnosis.message}")
+
+
+def _undrifted(policy: Valuation) -> Valuation:
+    """What may come after the horizon was worked out against the logs, and says nothing against another rule."""
+    return replace(policy, diagnoses=[replace(diagnosis, drift=0.0) for diagnosis in policy.diagnoses])

@@ -1,0 +1,98 @@
+"""`evaluate --against`: two runs' policies on the same rows, in groups that neither was trained on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rlcore.data import flags
+from rlcore.data.config import DataConfig
+from rlcore.errors import ConfigError, DataError, listing, option
+from rlcore.evaluation.arrays import Mask
+from rlcore.evaluation.sample.overlap import surely_unseen
+from rlcore.evaluation.verdict.widening import Diagnosis
+from rlcore.policy.model import PolicyModel
+from rlcore.run.config.config import Objective
+from rlcore.run.config.identity import logs_digest
+from rlcore.run.evaluate.fold_policies import FoldPolicies
+from rlcore.run.evaluate.folds import episode_folds, read_folds
+from rlcore.run.evaluate.judging import prepared_for
+from rlcore.run.folder.folder import RunFolder
+
+logger = logging.getLogger(__name__)
+_OF_THE_STATE = ("categorical", "encoding", "next_features", "action_features", "actions")
+
+
+@dataclass(frozen=True)
+class ComparedRun:
+    folder: RunFolder
+    model: PolicyModel
+    objective: Objective
+
+
+def paired(
+    ours: ComparedRun, theirs: ComparedRun, data: DataConfig, split: str | None, allow_code: bool
+) -> tuple[FoldPolicies, FoldPolicies, list[Diagnosis]]:
+    """The two panels, whose test split is all that may be judged: of our `split`, or of all the logs."""
+    _require_same_problem(ours, theirs)
+    their_data = data.model_copy(update={key: getattr(theirs.objective.data, key) for key in _OF_THE_STATE})
+    segments = ours.objective.evaluation.segments
+    both = _policies_of(ours, data, split, allow_code, segments), _policies_of(theirs, their_data, split, allow_code)
+    if logs_digest(both[0].store) != logs_digest(both[1].store):
+        raise DataError("The two runs drop different rows of these logs as bad, so their choices cannot be paired.")
+
+    store = both[0].store
+    wanted = store.episode_split == flags.SPLITS.index("test")
+    fair = wanted & _unseen(both[0], ours) & _unseen(both[1], theirs)
+    fair &= ~np.isin(store.episode_group, store.episode_group[wanted & ~fair])
+    ours_left, theirs_left = (_testing(policies, fair) for policies in both)
+    if wanted.any() and (not fair.any() or ours_left.has_seen("test") or theirs_left.has_seen("test")):
+        raise DataError(
+            f"None of these episodes is known to be new to both {ours.folder.path} and {theirs.folder.path}. Train "
+            f"both with the same data.split, or judge them on later logs with {option('data', '...')}."
+        )
+    message = (
+        f"{(wanted & ~fair).sum():,} of {wanted.sum():,} episodes were left out, as a run may have trained on them."
+    )
+    return ours_left, theirs_left, [Diagnosis("seen_episodes_left_out", message)] if (wanted & ~fair).any() else []
+
+
+def _require_same_problem(ours: ComparedRun, theirs: ComparedRun) -> None:
+    runs = f"{ours.folder.path} and {theirs.folder.path}"
+    rewards = [run.objective.data.reward_weights for run in (ours, theirs)]
+    if rewards[0] != rewards[1]:
+        raise ConfigError(
+            f"{runs} have different rewards, {rewards[0]} and {rewards[1]}, so neither can beat the other."
+        )
+    labels = [set(run.model.codec.labels) for run in (ours, theirs)]
+    if differing := labels[0] ^ labels[1]:
+        raise ConfigError(f"{runs} have different actions: only one of them knows {listing(sorted(differing))}.")
+    if len({(run.objective.gamma, run.objective.time_unit) for run in (ours, theirs)}) > 1:
+        logger.warning("%s discount differently. Both are judged by the discount of the first.", runs)
+
+
+def _policies_of(
+    run: ComparedRun, data: DataConfig, split: str | None, allow_code: bool, segments: Sequence[str] = ()
+) -> FoldPolicies:
+    """Where a run with folds was trained on these logs, its folds' policies stand in for it."""
+    store, own_split = prepared_for(run.model, data, segments), run.objective.data.split
+    shipped = FoldPolicies(store, [run.model])
+    shipped = _testing(shipped, store.episode_split == flags.SPLITS.index(split) if split else np.True_)
+    if own_split.folds and (run.folder.status().get("logs") == logs_digest(store) or shipped.has_seen("test")):
+        return FoldPolicies(
+            shipped.store, read_folds(run.folder, own_split.folds, allow_code), episode_folds(store, own_split)
+        )
+    return shipped
+
+
+def _unseen(policies: FoldPolicies, run: ComparedRun) -> Mask | np.bool_:
+    if run.model.trained_on is None or not policies.has_seen("test"):
+        return np.True_
+    return surely_unseen(run.model.trained_on, policies.store, run.objective.data.split)
+
+
+def _testing(policies: FoldPolicies, is_tested: Mask | np.bool_) -> FoldPolicies:
+    """The other episodes are left for the baselines to choose by."""
+    splits = np.where(np.broadcast_to(is_tested, policies.store.episode_split.shape), flags.SPLITS.index("test"), 0)
+    return replace(policies, store=policies.store.resplit(splits))
