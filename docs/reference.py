@@ -17,13 +17,17 @@ import rlcore.testing
 import rlcore.trainers
 from rlcore.data.config import CatalogueConfig, DataConfig, Encoding, HistoryConfig, SplitConfig
 from rlcore.evaluation.config import EvaluationConfig
+from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Finding, Segment
 from rlcore.networks.bodies import MLPConfig
 from rlcore.networks.ensemble.config import EnsembleConfig, Member
 from rlcore.policy.config import PolicyConfig
 from rlcore.run.config.config import RunConfig
+from rlcore.run.sweeping import Sweep, Trial
 
 DOCS = Path(__file__).parent
 MODULES = [rlcore, rlcore.trainers, rlcore.functional, rlcore.testing]
+# Calls return these, so their fields are public, though nobody needs to import them.
+RESULTS = [Estimate, Comparison, Finding, Baseline, Constraint, Segment, Sweep, Trial]
 # By the name in each table's marker: its section, and the one whose keys it does not repeat.
 SECTIONS: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "top": (rlcore.Config, BaseModel),
@@ -128,6 +132,9 @@ def api_page() -> str:
             parts.append("Its keys are in [Config](config.md)." if name.endswith("Config") else key_table(thing))
         for member, code in members_of(thing) if is_class else ():
             parts += [f"### `{thing.__name__}.{member}{_signature(code)}`", _markdown(code)]
+    parts.append("## What calls return")
+    for result in RESULTS:
+        parts += [f"### `{result.__name__}`", _markdown(result)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -1,5 +1,6 @@
 """examples/, configs/ and the code in docs/ all run."""
 
+import dataclasses
 import doctest
 import json
 import re
@@ -110,13 +111,14 @@ def test_events_are_credited_to_the_latest_earlier_decision(monkeypatch, zone):
 )
 def test_docs(page, checkout, cli, monkeypatch, hasty_evaluator):
     """Python blocks run, as do rlcore commands in `sh` blocks; a block that begins with `# name.ext` is that file."""
-    with_data_defaults, names, text = rlcore.run.fit.setup.with_data_defaults, {}, page.read_text()
+    resolve, names, text = rlcore.run.fit.setup.resolve, {}, page.read_text()
 
-    def shortened(config, store):
-        config = with_data_defaults(config, store)
-        return config.replacing(run=config.run.with_defaults(steps=10, batch_size=32, validate_every=1000))
+    def shortened(*arguments):
+        resolved = resolve(*arguments)
+        run = resolved.config.run.with_defaults(steps=10, batch_size=32, validate_every=1000)
+        return dataclasses.replace(resolved, config=resolved.config.replacing(run=run))
 
-    monkeypatch.setattr(rlcore.run.fit.setup, "with_data_defaults", shortened)
+    monkeypatch.setattr(rlcore.run.fit.setup, "resolve", shortened)
     if "rlcore-demo/run" in text:
         rlcore.train("rlcore-demo/config.yaml")
     if page.name == "migrating.md":

@@ -66,3 +66,12 @@ def test_no_packages_import_each_other_in_a_circle():
 def test_no_modules_import_each_other_in_a_circle():
     graph = {module: imports_of(module) for module in FILES}
     assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+def test_what_the_developers_guide_points_to_exists():
+    guide = (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
+    pointers = re.findall(r"`((?!rlcore|tests)\w+/[\w/]+\.py)(?::(\w+))?`", guide)
+    assert len(pointers) > 20
+    for path, name in pointers:
+        source = (ROOT / "rlcore" / path).read_text(encoding="utf-8")
+        assert not name or re.search(rf"(?m)^(def |class )?{name}\b", source), f"{path}:{name}"

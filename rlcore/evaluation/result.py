@@ -37,6 +37,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A metric's value under the `logged` policy and the `policy`, the `lift` between them, and its `verdict`."""
+
     logged: Estimate | None = None
     policy: Estimate | None = None
     lift: Estimate | None = None
@@ -49,6 +51,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Finding:
+    """Something that bears on the verdict: a `code` that programs may rely on, and a `message` for people."""
+
     code: str
     message: str
 

@@ -88,14 +88,8 @@ class CandidateReadout(nn.Module):
     def every(self, hidden: Tensor, state: State) -> Tensor:
         """[B, K, size]"""
         assert state.items is not None
-        queries, vectors, candidates = self._queries(hidden), self._vectors(state.items), state.candidates
-        # Scoring every item in one product beats gathering vectors, unless a row offers very few of them.
-        if candidates is not None and (torch.compiler.is_exporting() or len(vectors) > 32 * candidates.shape[1]):
-            return self._with_state_value(hidden, F.embedding(candidates, vectors) @ queries.transpose(1, 2))
-        scores = F.linear(queries.flatten(0, 1), vectors).view(-1, self.size, vectors.shape[0])
-        if candidates is not None:
-            scores = scores.gather(2, candidates[:, None].expand(-1, self.size, -1))
-        return self._with_state_value(hidden, scores.transpose(1, 2))
+        scores = score_candidates(self._queries(hidden), self._vectors(state.items), state.candidates)
+        return self._with_state_value(hidden, scores)
 
     def mean(self, hidden: Tensor, state: State) -> Tensor:
         return self.every(hidden, state).mean(2)
@@ -108,6 +102,18 @@ class CandidateReadout(nn.Module):
         else:
             vectors = self._vectors(state.items.index_select(0, item))
         return self._with_state_value(hidden, (self._queries(hidden) * vectors[:, None]).sum(2)[:, None]).squeeze(1)
+
+
+def score_candidates(queries: Tensor, vectors: Tensor, candidates: Tensor | None) -> Tensor:
+    """[B, K, size]: the products of each row's `queries` [B, size, D] with its candidates' `vectors` [items, D]."""
+    size = queries.shape[1]
+    # Scoring every item in one product beats gathering vectors, unless a row offers very few of them.
+    if candidates is not None and (torch.compiler.is_exporting() or len(vectors) > 32 * candidates.shape[1]):
+        return F.embedding(candidates, vectors.contiguous()) @ queries.transpose(1, 2)
+    scores = F.linear(queries.flatten(0, 1), vectors).view(-1, size, vectors.shape[0])
+    if candidates is not None:
+        scores = scores.gather(2, candidates[:, None].expand(-1, size, -1))
+    return scores.transpose(1, 2)
 
 
 def item_at(state: State, action: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Experiment:
         config: A path, a dict or a `Config`.
 
     Attributes:
-        config: The `Config`, with its unset keys with_data_defaults to the logs.
+        config: The `Config`, with the defaults that follow from the logs.
 
     Example:
         >>> experiment = rlcore.Experiment("offers.yaml")  # doctest: +SKIP

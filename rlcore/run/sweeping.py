@@ -31,9 +31,18 @@ _COMPARABLE_DATA_KEYS = ("data.features", "data.history", "data.categorical", "d
 
 @dataclass
 class Trial:
+    """One run of a sweep. Whatever takes a run's folder takes it.
+
+    Attributes:
+        dir: Its run folder.
+        settings: The values of the keys that were varied.
+        value: Its policy's estimated value on the validation split.
+        error: Why it failed, if it did.
+    """
+
     dir: Path
     settings: dict[str, Any]
-    value: float | None = None  # estimated on the validation split
+    value: float | None = None
     error: str | None = None
 
     def __fspath__(self) -> str:
@@ -42,10 +51,19 @@ class Trial:
 
 @dataclass(frozen=True)
 class Sweep:
+    """What `sweep` returns. `to_dict()` gives what `rlcore sweep --json` prints.
+
+    Attributes:
+        trials: A `Trial` for each combination.
+        best: The one that was picked.
+        clear: Whether it clearly beats every other.
+        evaluation: Its verdict on the test split.
+    """
+
     trials: list[Trial]
     best: Trial
-    clear: bool  # whether the best clearly beats every other
-    evaluation: Evaluation  # of the best, on the test split
+    clear: bool
+    evaluation: Evaluation
 
     def to_dict(self) -> dict[str, Any]:
         trials = [asdict(trial) | {"dir": str(trial.dir)} for trial in [self.best, *self.trials]]

@@ -18,7 +18,6 @@ from rlcore.policy.policy import Policy
 from rlcore.policy.saving import damage_in, policy_digest, read_policy, reloading_fault, saved_choice, write_policy
 from rlcore.run.config.config import Config, ConfigSource, Overrides, read_saved
 from rlcore.run.config.identity import identity_of, logs_digest, require_same
-from rlcore.run.config.inheriting import resuming
 from rlcore.run.evaluate.evaluating import write_verdict
 from rlcore.run.fit.checkpoints import Checkpoint, Checkpoints
 from rlcore.run.fit.fitting import Fit, fit
@@ -103,16 +102,18 @@ def run_training(
     """Without `judge`, the test split stays untouched."""
     folder = RunFolder(str(config.run.dir))
     saved = workers.from_leader(_saved_settings(folder) if resume and workers.leads else None)
-    if saved:
-        config = resuming(config, saved)
-    _check(config, workers, resume, overwrite)
+    if resume and overwrite:
+        raise ConfigError(f"Ask for {option('resume')} or {option('overwrite')}, not both.")
+    if not saved:  # at once, before the logs are read
+        _check(config, workers)
     if workers.leads:
         folder.require_usable(resume or overwrite)
         observers = [*observers, *map(load_observer, config.run.observers)]
     with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as stack:
         with threads(1):
             # Every worker asks for the store; the cache lets the first on each machine make it, while the others wait.
-            setup = Setup(config)
+            setup = Setup(config, saved=saved)
+            _check(setup.config, workers)
             config, trainer = setup.config, setup.trainer(workers)
         stack.enter_context(threads(threads_for(trainer, config.run)))
         identity = identity_of(config, setup.store)
@@ -125,7 +126,7 @@ def run_training(
             folder.require_usable(resume or overwrite)
             checkpoint, finished = _starting_point(folder, setup, identity, judge) if resume else (None, False)
             if finished and not saved:
-                folder.write_config(config)
+                folder.write_config(config, setup.reasons)
         checkpoint, finished, logs = workers.from_leader((checkpoint, finished, identity["logs"]))
         if logs != identity["logs"]:
             raise Error(f"Worker {workers.rank} reads other logs than worker 0. Every machine needs the same files.")
@@ -149,10 +150,8 @@ def _saved_settings(folder: RunFolder) -> dict[str, Any] | None:
         return None
 
 
-def _check(config: Config, workers: Workers, resume: bool, overwrite: bool) -> None:
+def _check(config: Config, workers: Workers) -> None:
     run = config.run
-    if resume and overwrite:
-        raise ConfigError(f"Ask for {option('resume')} or {option('overwrite')}, not both.")
     if run.batch_size < workers.count:
         raise ConfigError(
             f"run.batch_size ({run.batch_size}) is the total over {workers.count} workers, so it cannot be less."
@@ -213,7 +212,7 @@ def _begin(
     checkpoint: Checkpoint | None,
 ) -> FolderRecorder:
     config, store = setup.config, setup.store
-    folder.begin(config, fresh=checkpoint is None)
+    folder.begin(config, setup.reasons, fresh=checkpoint is None)
     if folder.status().get("steps") != config.run.steps:  # they were trained for the run's earlier length
         folder.forget_folds()
     logger.info(

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from rlcore.evaluation.arrays import Floats, Indices, Mask, pieces, weighted_mean
 from rlcore.evaluation.nuisance.basis import Components, StateBasis
+from rlcore.evaluation.nuisance.least_squares import FeatureBatch, lstd, minimax_weights
 from rlcore.evaluation.nuisance.models import MarginalFit, Predictions
 from rlcore.evaluation.nuisance.representation import Representation
 from rlcore.evaluation.sample.covariates import Covariates
@@ -95,16 +96,14 @@ class _Fold:
         discount[-1] = 0
         weight = self._logged.weight if counted is None else self._logged.weight * counted
         weights = torch.from_numpy(weight[states.rows]).float()
-        gram, onward, moments = torch.zeros(3, 1, 1, dtype=torch.float64)
-        for at in pieces(np.arange(len(chosen))):
+
+        def batch(at: Indices) -> tuple[FeatureBatch, Tensor]:
             after = np.minimum(at + 1, len(chosen) - 1)
-            here = self._phi(states.features[at], states.logged_actions[at], chosen[at])
-            following = self._phi(states.features[after], chosen[after], chosen[after]) * discount[at].float()
-            weighted = here.T * weights[at]
-            gram = gram + weighted @ here
-            onward = onward + weighted @ following
-            moments = moments + weighted @ (discount[at] * next_reward[at]).float()
-        return torch.linalg.solve(_stable_system(gram, onward, _VALUE_RIDGE), moments)
+            phi = self._phi(states.features[at], states.logged_actions[at], chosen[at])
+            next_phi = self._phi(states.features[after], chosen[after], chosen[after]) * discount[at].float()
+            return FeatureBatch(phi, next_phi, weights[at]), (discount[at] * next_reward[at]).float()
+
+        return lstd(map(batch, pieces(np.arange(len(chosen)))), _VALUE_RIDGE)
 
     def intentions(self, features: Tensor, chosen: Tensor) -> Tensor:
         """The leading functions of the state, times what the policy does there."""
@@ -117,20 +116,6 @@ class _Fold:
 
 def _outer(states: Tensor, actions: Tensor) -> Tensor:
     return (states[:, :, None] * actions[:, None]).flatten(1)
-
-
-def _stable_system(gram: Tensor, onward: Tensor, least_ridge: float) -> Tensor:
-    """gram + ridge - onward, where the first feature is the constant.
-
-    Off-policy, the TD fixed point need not be stable; the ridge grows until it is.
-    """
-    ridge = torch.full((len(gram),), least_ridge, dtype=torch.float64)
-    ridge[0] = 1e-6 * (gram[0, 0] + 1)
-    for _ in range(30):
-        if torch.linalg.eigvals(torch.linalg.solve(gram + ridge.diag(), onward)).abs().max() < 1:
-            break
-        ridge *= 4
-    return gram + ridge.diag() - onward
 
 
 class LinearModel:
@@ -172,12 +157,7 @@ class LinearModel:
         return MarginalFit(mu, values.v[logged.first], delta, is_approximate=logged.is_sequential)
 
     def _state_ratios(self, fold: _Fold, pi: ActionProbabilities, weights: Floats, v: Floats) -> Floats:
-        """w(s) = 1 + psi(s) . beta: how much more often the policy would be in each state (Uehara et al., 2020).
-
-        What flows into a state must flow out of it, in the mean of every feature psi:
-
-            sum_t gamma^t rho_t w(s_t) (psi(s_t) - gamma psi(s_t+1)) = sum psi(s_0)
-        """
+        """w(s) = 1 + psi(s) . beta: the ratio of the policy's visits to the logs'. `weights` are gamma^t rho_t."""
         logged, rows = self._logged, fold.own.rows
         chosen = fold.mean_actions(pi, rows)
         value = torch.from_numpy((v - v.mean()) / (v.std() or np.inf)).clamp(-4, 4)
@@ -191,17 +171,13 @@ class LinearModel:
         flow = torch.from_numpy(logged.weight[rows] * weights)
         discount = torch.from_numpy(logged.censored_discount[rows])
         starting = torch.from_numpy(logged.weight[rows] * (logged.step[rows] == 0))
-        parts = list(pieces(np.arange(len(rows))))
-        gram, onward, starts = torch.zeros(3, 1, dtype=torch.float64)
-        for at in parts:
+
+        def batch(at: Indices) -> tuple[FeatureBatch, Tensor]:
             with_next = psi(np.append(at, (at[-1] + 1) % len(rows)))
-            here, following = with_next[:-1], with_next[1:]
-            weighted = here.T * flow[at]
-            gram = gram + weighted @ here
-            onward = onward + (weighted * discount[at]) @ following
-            starts = starts + starting[at] @ here
-        imbalance = starts - (gram - onward)[0]
-        beta = torch.linalg.solve(_stable_system(gram, onward, _RATIO_RIDGE).T, imbalance)
+            return FeatureBatch(with_next[:-1], with_next[1:] * discount[at, None], flow[at]), starting[at]
+
+        parts = list(pieces(np.arange(len(rows))))
+        beta = minimax_weights(map(batch, parts), _RATIO_RIDGE)
         return 1 + torch.cat([psi(at) @ beta for at in parts]).numpy()
 
     @cached_property

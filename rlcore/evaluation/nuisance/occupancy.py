@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlcore.evaluation.arrays import Floats, pieces
+from rlcore.evaluation.nuisance.least_squares import FeatureBatch, Moments
 from rlcore.evaluation.nuisance.models import Occupancy
 from rlcore.evaluation.nuisance.successor_features import Basis
 from rlcore.evaluation.sample.episodes import Episodes
@@ -38,14 +39,12 @@ def linear_occupancy(logged: Episodes, psi: Basis, weights: Floats) -> Occupancy
     def following(rows: np.ndarray) -> Tensor:
         return psi[(rows + 1) % len(logged)] * torch.from_numpy(logged.survival[rows, None]).float()
 
-    gram, onward = torch.zeros(2, psi.width, psi.width, dtype=torch.float64)
+    moments = Moments.zero()
     for rows in informative:
-        here = psi[rows]
-        weighted = here.T * torch.from_numpy(weights[rows]).float()
-        gram += weighted @ here
-        onward += weighted @ following(rows)
-    inverse = _stable_inverse(gram, onward, steps)
-    model = inverse @ onward
+        moments = moments.including(FeatureBatch(psi[rows], following(rows), torch.from_numpy(weights[rows]).float()))
+    ridge = moments.stable_ridge(_RIDGE, largest_eigenvalue=_MOST_GROWTH ** (1 / max(steps, 1)))
+    inverse = torch.linalg.inv(moments.gram + ridge)
+    model = inverse @ moments.cross
 
     starts = list(pieces(logged.first))
     sums = [torch.stack([torch.from_numpy(logged.weight[rows]) @ psi[rows].double() for rows in starts]).sum(0)]
@@ -61,10 +60,10 @@ def linear_occupancy(logged: Episodes, psi: Basis, weights: Floats) -> Occupancy
     def totals(f: Floats) -> Floats:
         """The value of each first state, and each row's influence on the model: its TD errors, by its weight."""
         next_f = torch.from_numpy(np.roll(f, -1) * logged.survival)
-        moments = torch.zeros(psi.width, dtype=torch.float64)
+        target = torch.zeros(psi.width, dtype=torch.float64)
         for rows in informative:
-            moments += (torch.from_numpy(weights[rows]) * next_f[rows]) @ psi[rows].double()
-        one_step = inverse @ moments
+            target += (torch.from_numpy(weights[rows]) * next_f[rows]) @ psi[rows].double()
+        one_step = inverse @ target
         thetas = [torch.zeros_like(one_step)]  # of the sum of f over the next 0, 1, ... states
         for _ in betas:
             thetas.append(one_step + model @ thetas[-1])
@@ -80,15 +79,3 @@ def linear_occupancy(logged: Episodes, psi: Basis, weights: Floats) -> Occupancy
         return f[logged.first] + later + logged.episode_sums(errors)
 
     return Occupancy(visits, totals, is_approximate=True)
-
-
-def _stable_inverse(gram: Tensor, onward: Tensor, steps: int) -> Tensor:
-    """Of the Gram matrix with a ridge, which grows until the model does not."""
-    ridge = torch.full((len(gram),), _RIDGE, dtype=torch.float64)
-    ridge[0] = 1e-6 * (gram[0, 0] + 1)
-    for _ in range(30):
-        inverse = torch.linalg.inv(gram + ridge.diag())
-        if torch.linalg.eigvals(inverse @ onward).abs().max() < _MOST_GROWTH ** (1 / max(steps, 1)):
-            break
-        ridge *= 4
-    return inverse

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from rlcore.batch import Layout, State
 from rlcore.networks.ensemble.batched_mlp import BatchedMLP
 from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
-from rlcore.networks.readouts import item_at
+from rlcore.networks.readouts import item_at, score_candidates
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
 _INITIAL_WEIGHT = 0.05
@@ -80,14 +80,7 @@ class CandidateMembers(nn.Module):
         vectors = self.item(state.items)
         vectors = (vectors if shares is None else vectors * shares[:, None, None]).flatten(0, 1).T
         queries = self._queries(hidden).permute(3, 1, 0, 2).flatten(2)
-        candidates = state.candidates
-        # Scoring every item in one product beats gathering vectors, unless a row offers very few of them.
-        if candidates is not None and (torch.compiler.is_exporting() or len(vectors) > 32 * candidates.shape[1]):
-            return F.embedding(candidates, vectors.contiguous()) @ queries.transpose(1, 2)
-        scores = (queries.flatten(0, 1) @ vectors.T).view(-1, self.size, vectors.shape[0])
-        if candidates is not None:
-            scores = scores.gather(2, candidates[:, None].expand(-1, self.size, -1))
-        return scores.transpose(1, 2)
+        return score_candidates(queries, vectors, state.candidates)
 
     def each(self, hidden: Tensor, state: State) -> Tensor:
         """[M, K * size, B]"""

@@ -1,9 +1,9 @@
 """The whole config: reading it, overriding its keys, and writing it back."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
 
@@ -28,12 +28,18 @@ _TRAINERS = {
     "iqn": "IQNTrainer",
 }
 _PATH_KEYS = ("data.path", "data.action_features.path", "data.cache_dir", "run.dir", "run.init_from")
-ENSEMBLE_LEARNING = {"lr": 0.01, "tau": 0.1}  # its networks are small, and train for few steps
+ENSEMBLE_LEARNING = {"lr": 0.01, "tau": 0.1}
 _MLP_KEYS = {"hidden", "embedding", "dueling"}
 _CLASS_KEYS = ("trainer.type", "network.type", "run.observers")
 
 PathText = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 Overrides = Sequence[str] | Mapping[str, Any]
+
+
+class Default(NamedTuple):
+    key: str  # its section, a dot, and its name
+    value: Any
+    reason: str
 
 
 def is_built_in_trainer(name: str) -> bool:
@@ -123,24 +129,23 @@ class Config(Objective):
             _set(values, key, value)
         if _get(values, "run.dir") is None:
             _set(values, "run.dir", "runs/default")
-        return cls.parse(_anchored(values, Path.cwd()))._with_defaults()
+        config = cls.parse(_anchored(values, Path.cwd()))
+        return config._with_default_values(defaults_from_keys(config))
 
-    def _with_defaults(self) -> Self:
-        """Those that follow from other keys. Those that follow from the logs are in `data_defaults.py`."""
-        trainer, run = self.trainer, self.run
-        if isinstance(self.network, EnsembleConfig):
-            trainer = trainer.with_defaults(**ENSEMBLE_LEARNING)
-        if trainer.plain:
-            trainer = trainer.with_defaults(cql_weight=0.0, extrapolation_weight=0.0)
-            run = run.with_defaults(select="last")
-        return self.replacing(trainer=trainer, run=run)
+    def _with_default_values(self, defaults: Iterable[Default]) -> Self:
+        """For those of their keys that were left unset."""
+        config = self
+        for default in defaults:
+            section, _, key = default.key.partition(".")
+            config = config.replacing(**{section: getattr(config, section).with_defaults(**{key: default.value})})
+        return config
 
     def to_dict(self) -> dict[str, Any]:
         """Every key's value. They are plain, but for tables in memory, which stay as they are."""
         return self._dump(exclude_unset=False)
 
     def _given(self) -> dict[str, Any]:
-        """Only the keys that were set. The others may yet come from a saved run, or be with_data_defaults to the logs."""
+        """Only the keys that were set. The others may yet come from a saved run, or follow from the logs."""
         values = self._dump(exclude_unset=True)
         for section in ("trainer", "network", "run"):  # a section may have been changed after it was left unset
             values[section] = getattr(self, section).model_dump(mode="json", exclude_unset=True)
@@ -165,6 +170,20 @@ class Config(Objective):
                     list(map(without_credentials, source)) if isinstance(source, list) else keep_table(name, source),
                 )
         return values
+
+
+def defaults_from_keys(config: Config) -> Iterator[Default]:
+    """Those that need no logs, and so hold from `Config.load` on."""
+    if isinstance(config.network, EnsembleConfig):
+        for key, value in ENSEMBLE_LEARNING.items():
+            yield Default(f"trainer.{key}", value, "The ensemble's networks are small, and train for few steps.")
+    if config.trainer.plain:
+        for key, plain in {
+            "trainer.cql_weight": 0.0,
+            "trainer.extrapolation_weight": 0.0,
+            "run.select": "last",
+        }.items():
+            yield Default(key, plain, "trainer.plain asks for the textbook algorithm.")
 
 
 def read_saved(path: Path) -> dict[str, Any]:

@@ -25,10 +25,8 @@ from rlcore.networks.bodies import Table, network_class
 from rlcore.networks.q_network import Blueprint, QNetwork
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.model import PolicyModel
-from rlcore.policy.saving import read_policy
 from rlcore.run.config.config import Config, trainer_class
-from rlcore.run.config.data_defaults import with_data_defaults
-from rlcore.run.config.inheriting import starting_from
+from rlcore.run.config.defaults import resolve
 from rlcore.training.out_of_distribution import OutOfDistributionStates
 from rlcore.training.scale import LoggedReturns, value_scale
 from rlcore.training.task import Task, sample_logs
@@ -37,23 +35,18 @@ from rlcore.training.workers import Workers, choose_device
 
 
 class Setup:
-    def __init__(self, config: Config, store: Store | None = None) -> None:
-        """`store` stands in for the config's own logs: the same ones, split another way."""
+    def __init__(self, config: Config, store: Store | None = None, saved: dict[str, Any] | None = None) -> None:
+        """`store` stands in for the config's own logs, split another way. `saved` is the config of a resumed run."""
         if torch.get_default_dtype() != torch.float32:
             raise ConfigError("Training is in float32. Call torch.set_default_dtype(torch.float32) first.")
-        self._earlier = None
-        if config.run.init_from:
-            self._earlier = read_policy(config.run.init_from, allow_code=True)  # the config itself names that run
-            config = starting_from(config, self._earlier)
-            _check_history(config.data, self._earlier)
-        self._trainer_class = trainer_class(config.trainer.type)
         self._device = choose_device(config.run.device)
-        self.data = _data_config(config, self._trainer_class)
-        codec = self._earlier.codec if self._earlier else None
-        self.store = prepare(self.data, codec, segments=config.evaluation.segments) if store is None else store
+        resolved = resolve(config, _prepare_logs if store is None else lambda *_: store, saved)
+        self.config = config = resolved.config
+        self.store, self.reasons, self._earlier = resolved.store, resolved.reasons, resolved.earlier
+        self._trainer_class = trainer_class(config.trainer.type)
+        self.data = _data_config(config)
         _check_actions(config, self._trainer_class, self.store)
         require_known_limits(config.policy, self.store)
-        self.config = config = with_data_defaults(config, self.store)
         discounting = Discounting.of(self.store, config.gamma, config.time_unit)
         self.transitions = Transitions(
             self.store, discounting, config.n_step, config.trainer.reward_boost, self._device
@@ -154,8 +147,15 @@ class Setup:
         return joined(sketch(self.store, ["train", "validation"]), self._earlier.trained_on if self._earlier else None)
 
 
-def _data_config(config: Config, trainer: type[Trainer]) -> DataConfig:
-    data = config.data if trainer.parametric else config.data.model_copy(update={"action_features": None})
+def _prepare_logs(config: Config, earlier: PolicyModel | None) -> Store:
+    if earlier:
+        _check_history(config.data, earlier)
+    return prepare(_data_config(config), earlier.codec if earlier else None, segments=config.evaluation.segments)
+
+
+def _data_config(config: Config) -> DataConfig:
+    is_parametric = trainer_class(config.trainer.type).parametric
+    data = config.data if is_parametric else config.data.model_copy(update={"action_features": None})
     return data.with_every_state(kind="label") if issubclass(network_class(config.network.type), Table) else data
 
 

@@ -130,16 +130,18 @@ class RunFolder:
         status = self.status()
         return not status.get("replacing") and (status.get("finished") or Checkpoints(self.checkpoints).exist())
 
-    def begin(self, config: Config, fresh: bool) -> None:
+    def begin(self, config: Config, reasons: dict[str, str], fresh: bool) -> None:
         if fresh:
             self._forget_everything()
         # Until it is replaced, the policy stays, and so does what is known of it.
         known = {key: value for key, value in self.status().items() if key != "damaged"}
         self.set_status(**known | {"finished": False})
-        self.write_config(config)
+        self.write_config(config, reasons)
 
-    def write_config(self, config: Config) -> None:
-        atomic.write_text(self.config, to_yaml(config.to_saved(self._keep_table)))
+    def write_config(self, config: Config, reasons: dict[str, str]) -> None:
+        """It begins with a comment for each key that was left unset, and whose default follows from something else."""
+        comments = "".join(f"# {key}: {reason}\n" for key, reason in sorted(reasons.items()))
+        atomic.write_text(self.config, comments + to_yaml(config.to_saved(self._keep_table)))
 
     def _forget_everything(self) -> None:
         """Only what a run wrote. The status comes first, so that what a kill leaves is never resumed."""

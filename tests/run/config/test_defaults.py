@@ -51,6 +51,21 @@ def test_plain_adds_only_what_is_asked_for():
     assert (config.trainer.extrapolation_weight, config.run.select) == (0, "last")
 
 
+def test_the_runs_config_says_why_each_unset_key_has_its_value():
+    def reasons(overrides, **more):
+        run = rlcore.train(offers_config(), {"run.evaluate": False} | overrides, **more)
+        lines = (run.dir / "config.yaml").read_text().splitlines()
+        return dict(line[2:].split(": ", 1) for line in lines if line.startswith("#"))
+
+    found = reasons({"run.steps": 2, "trainer.tau": 0.5})
+    assert set(found) == {"trainer.lr", "trainer.cql_weight", "run.batch_size"}
+    assert "pessimism" in found["trainer.cql_weight"]
+    assert "resumed" in reasons({"run.steps": 3}, resume=True)["trainer.tau"]
+    assert "init_from" in reasons({"run.steps": 2, "run.init_from": "run", "run.dir": "later"})["trainer.tau"]
+    assert set(reasons({"run.steps": 2, "network.dueling": True}, overwrite=True)) == {"network.type"}
+    assert "training rows" in experiment(offers_config())._setup.reasons["run.steps"]
+
+
 def test_a_subclasss_own_default_stands():
     class SlowConfig(DQNConfig):
         lr: float = Field(0.0003, gt=0)
