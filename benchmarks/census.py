@@ -19,9 +19,8 @@ from benchmarks.noisy.drawn import Drawn
 from benchmarks.tools import kept, print_table, scratch
 
 TRAINERS = ["dqn", "parametric_dqn", "c51", "qr_dqn", "iqn"]
-# Of the loss, as a median of five steps, over its level at the start. Heavy tails or growing values alone can give 3.
-MOST_RISE = 5.0
-MOST_EXCESS = 0.25  # of a value beyond the returns that the rewards could add up to, as a share of their range
+MOST_RISE = 5.0  # of the loss, as a median of five steps, over its median in the hundred before
+MOST_EXCESS = 1.0  # of the first states' mean value over the true optimum, in standard deviations of the logged returns
 
 
 def watch(seed: int, folder: Path) -> dict[str, Any]:
@@ -32,18 +31,17 @@ def watch(seed: int, folder: Path) -> dict[str, Any]:
     run = rlcore.train(
         problem.config(logs, trainer), settings, overwrite=True, observers=[lambda _, metrics: steps.append(metrics)]
     )
-    losses = median_filter([each["train/loss"] for each in steps], 5)
+    losses = np.array([each["train/loss"] for each in steps])
+    before = [np.median(losses[max(0, at - 100) : max(at, 20)]) for at in range(len(losses))]
     q_values = run.policy.q_values(problem.fresh_states)
-    # Pessimism may put an action's value as low as it likes, so only each state's best is held to the range.
-    extremes = np.quantile(q_values.max(1), [0.01, 0.99])
-    values = np.append(extremes, [each["q_values/best_action"] for each in steps if "q_values/target" in each])
-    rewards = logs["reward"].to_numpy()
-    low, high = (bound / (1 - problem.gamma) for bound in (min(rewards.min(), 0), max(rewards.max(), 0)))
+    promised = q_values[:: problem.levels].max(1).mean()  # every episode begins at level 0
+    discounted = logs["reward"].to_numpy() * problem.gamma ** logs["step"].to_numpy()
+    returns = np.bincount(logs["episode"], discounted)
     return {
         "trainer": trainer,
         "rows": len(logs),
-        "rise": float(losses.max() / np.median(losses[:20])),
-        "excess": float(max(values.max() - high, low - values.min(), 0) / (high - low)),
+        "rise": float((median_filter(losses, 5) / before).max()),
+        "excess": float((promised - problem.best_value) / returns.std()),
         "warned": any(word in each for each in run.warnings for word in ("spiked", "run away")),
         "score": problem.score(q_values.argmax(1)),
     }
@@ -57,12 +55,12 @@ def summary(trainer: str, runs: list[dict[str, Any]]) -> list[object]:
     own = [each for each in runs if each["trainer"] == trainer]
     rise, excess = (max(each[key] for each in own) for key in ("rise", "excess"))
     score = np.median([each["score"] for each in own])
-    return [f"`{trainer}`", len(own), sum(map(has_failed, own)), f"{rise:.1f}", f"{excess:.0%}", f"{score:.0%}"]
+    return [f"`{trainer}`", len(own), sum(map(has_failed, own)), f"{rise:.1f}", f"{excess:.2f}", f"{score:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=100, help="the first problem's seed")
+    parser.add_argument("--first", type=int, default=200, help="the first problem's seed")
     parser.add_argument("--runs", type=int, default=100)
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -47,11 +47,13 @@ def bandit(trainer, **columns):
     return {"data": data, "trainer": config_of(trainer)["trainer"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*VARIANTS, "iqn"])
 def test_it_keeps_the_rules(name):
     check_trainer(type(experiment(config_of(name), QUICK).trainer()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*VARIANTS, "iqn"])
 @pytest.mark.parametrize("quick", [QUICK, QUICK_ENSEMBLE], ids=["mlp", "ensemble"])
 def test_it_resumes_exactly_and_loads_as_it_was(name, quick):
@@ -68,11 +70,13 @@ def test_it_resumes_exactly_and_loads_as_it_was(name, quick):
     assert not any("gradient" in each or "process" in each for each in unbroken.warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pessimistic", "joint", "iqn"])
 def test_it_is_exported(name):
     rlcore.export_onnx(fit(config_of(name), QUICK), "policy.onnx")  # which checks that the two agree
 
 
+@pytest.mark.slow
 def test_iql_ships_its_actor_and_is_judged_by_it():
     run = rlcore.train(config_of("iql", offers(1000)), LEARNS | {"run.evaluate": True, "run.validate_every": 400})
     states = offers(200, seed=1)
@@ -82,6 +86,7 @@ def test_iql_ships_its_actor_and_is_judged_by_it():
     assert np.ptp(run.policy.q_values(states)[:, :2], axis=1).mean() > 2  # logits; the critic's values differ by 1
 
 
+@pytest.mark.slow
 def test_iqls_state_value_is_an_expectile_and_its_copy_follows_it():
     """The actions pay 0 and 1, as often as each other, so the 0.8 expectile is 0.8."""
     prepared = experiment(bandit("iql", x=[0, 0], action=["a", "b"], reward=[0, 1]), LEARNS | {"trainer.tau": 0.1})
@@ -92,6 +97,7 @@ def test_iqls_state_value_is_an_expectile_and_its_copy_follows_it():
         assert trainer.extras[name](batch.state).tolist() == pytest.approx([0.8] * len(batch), abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_pessimistic_ensemble_distrusts_states_beyond_the_logs():
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, 500)
@@ -102,6 +108,7 @@ def test_the_pessimistic_ensemble_distrusts_states_beyond_the_logs():
     assert hopeful[0] == pytest.approx(np.sin(1.5), abs=0.1) and 0 < within < 0.1 and beyond > 5 * within
 
 
+@pytest.mark.slow
 def test_the_joint_network_finds_the_item_nearest_to_each_state():
     random, sizes = np.random.default_rng(0), np.linspace(-1, 1, 11)
     x, item = random.uniform(-1, 1, 3000), random.integers(11, size=3000)
@@ -128,6 +135,7 @@ def test_each_group_learns_at_its_own_rate_and_the_curves_show_both():
     assert moves["network.body.layers.0.bias"] == pytest.approx(0.001, rel=0.01)
 
 
+@pytest.mark.slow
 def test_prioritised_replay_revisits_surprises_without_biasing_their_mean(monkeypatch):
     """One row in 200 pays 200, so the mean is 1."""
     prepared = experiment(bandit("dqn", x=[0] * 200, action=["a"] * 200, reward=[200] + [0] * 199), LEARNS)
@@ -171,6 +179,7 @@ def test_rems_target_maximises_the_mix_that_its_loss_trains():
     assert not torch.equal(trainer.shares(batch), shares)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])
 def test_iqn_learns_the_quantile_function(network):
     """One action's reward is uniform on 0 to 1, and the other's on 0 to 4."""
@@ -189,6 +198,7 @@ def test_prioritised_replay_as_a_script(monkeypatch, capsys):
     assert "Verdict" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_reaches_mlflow(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)

@@ -37,6 +37,8 @@ _MEAN_WEIGHT = 2.0  # beside a distribution's own loss
 # Inverse variances would take 2. The MLP predicts the errors' mean size, which for rare events is itself a variance.
 _WEIGHT_POWER = 1.5
 _BOOTSTRAPPED_PENALTY = 0.5  # shrinkage is never undone where values are bootstrapped, so there is less of it
+# On fewer, the maximum over actions feeds fitted noise back into the targets. The census needs stronger penalties there.
+_FEW_BOOTSTRAPPED_ROWS = 8000
 _MOST_ACTIONS = 30  # actions with features learn from each other, so many of them are not each as unknown as that
 _ONE_ACTION_SHARE = 0.9  # of the states that allow it
 _CAUTIOUS_SHARE = 0.1  # of the choices
@@ -113,6 +115,8 @@ class EnsembleRegularizer(Regularizer):
         """As in the square-root lasso (Belloni et al., 2011), penalties scale with the noise, and vanish without it."""
         network, sample = self._network, self._context.sample
         strength = lasso_strength(sample.training_rows, steps_done / self._context.steps)
+        if sample.bootstraps:
+            strength *= max(1, _FEW_BOOTSTRAPPED_ROWS / sample.training_rows) ** 0.5
         for_values = self._curvature * self._noise * (strength / 2)
         for_advantages = for_values * (_BOOTSTRAPPED_PENALTY if sample.bootstraps else 1)
         penalties = network.penalties(for_advantages, for_values, strength)

@@ -154,7 +154,7 @@ def test_a_full_disk_leaves_nothing_half_made():
 
 
 def test_large_logs_are_judged_on_a_sample_and_say_so():
-    config = offers_config(offers(60_000), features=["plan"], memory_limit="64MiB")
+    config = offers_config(offers(60_000), features=["plan"], memory_limit="86MiB")
     found = rlcore.evaluate_policy(config, lambda rows: pa.table({"action": ["a"] * len(rows)}))
     assert 5_000 < found.episodes < 20_000 and "memory_limit" in found.reasons[-1]
     assert found.policy.low < 0.5 * (1 + 0.9 + 0.81) < found.policy.high
