@@ -40,12 +40,14 @@ def run_example(monkeypatch, name, *arguments):
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINERS)
 def test_configs(checkout, cli, name):
     assert cli("train", f"configs/{name}.yaml", "run.steps=10", "run.evaluate=false")[0] == 0
     assert rlcore.Config.load(f"runs/{name}/config.yaml").trainer.type == name
 
 
+@pytest.mark.slow
 def test_a_custom_head_and_network_work_with_every_command(cli, hasty_evaluator):
     types = {
         "trainer.type": f"{EXAMPLES / 'rem.py'}:REMTrainer",
@@ -71,6 +73,7 @@ def test_a_custom_head_and_network_work_with_every_command(cli, hasty_evaluator)
     assert not re.search(r"\| +(torch|rlcore)\b", served.stderr)
 
 
+@pytest.mark.slow
 def test_observer(monkeypatch, capsys):
     run_example(monkeypatch, "observer.py", write_config(), "run.evaluate=true")
     out = capsys.readouterr().out
@@ -85,6 +88,7 @@ def test_a_hand_written_loop_equals_train(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_known_worlds(monkeypatch, capsys):
     run_example(monkeypatch, "known_worlds.py", "taxi", "run.steps=10")
     assert "True values: logged -29.373" in capsys.readouterr().out
@@ -106,6 +110,7 @@ def test_events_are_credited_to_the_latest_earlier_decision(monkeypatch, zone):
     assert rewards == [("ann", 0, 2 + 4), ("ann", 3, 8 + 16), ("ann", 20, 0), ("bo", 1, 0), ("bo", 23, 128)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
 )

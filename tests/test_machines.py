@@ -146,6 +146,7 @@ def test_the_run_script_asks_for_a_new_python_and_survives_a_missing_torch():
     assert done.returncode == 0 and b"another release" in done.stderr and b"--editable" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mapped files")
 @pytest.mark.parametrize("keep_rows", [False, True])
 def test_no_mapped_file_is_removed_or_moved_as_windows_forbids(monkeypatch, keep_rows):

@@ -18,6 +18,7 @@ SOUND = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", SOUND)
 def test_sound_trainers_pass(cls):
     check_trainer(cls)
@@ -81,6 +82,7 @@ BROKEN = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cls", "rule"), list(zip(BROKEN, RULES, strict=True)))
 def test_each_rule_catches_its_trainer(cls, rule):
     with pytest.raises(AssertionError, match=f"{cls.__name__} breaks the rule '{rule}'"):
@@ -103,12 +105,14 @@ def test_the_network_that_is_checked_is_the_one_that_a_run_would_train(settings,
     assert bodies == {body}
 
 
+@pytest.mark.slow
 def test_a_rule_can_be_waived_by_name():
     check_trainer(Myopic, waive=["solves_tiny_mdp"])
     with pytest.raises(rlcore.ConfigError, match="Did you mean 'solves_tiny_mdp'"):
         check_trainer(Myopic, waive=["solves_mdp"])
 
 
+@pytest.mark.slow
 def test_extras_are_0_unless_they_are_given():
     class PerExposure(DQNTrainer):
         def compute_loss(self, batch, target):

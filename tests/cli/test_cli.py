@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import rlcore
 from tests.helpers import RLCORE, write_config
 
@@ -14,6 +16,7 @@ def test_help_does_not_import_torch():
     assert "sweep" in done.stdout and "typer" in done.stderr and "torch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_json_is_all_that_is_printed(cli):
     config = write_config(**{"data.features": ["*"]})
     assert {"rows": 600, "episodes": 200, "transitions": 600, "actions": 3}.items() <= json.loads(
@@ -41,6 +44,7 @@ def test_mistakes_exit_2(cli):
     assert [cli(*each)[:2] for each in mistakes] == [(2, "")] * len(mistakes)
 
 
+@pytest.mark.slow
 def test_the_demo_runs_beside_a_users_own_trainers_package():
     Path("trainers").mkdir()
     Path("trainers/__init__.py").write_text("raise SystemExit('the wrong trainers')")

@@ -81,6 +81,7 @@ def train_apart(files):
     return done.stdout.splitlines()[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_custom_network_loads_in_another_process_without_the_script(layout, capsys):
     warnings, expected = train_apart(LAYOUTS[layout])
@@ -99,6 +100,7 @@ def test_a_custom_network_loads_in_another_process_without_the_script(layout, ca
     assert rlcore.load_policy(later, allow_code=True).predict(offers(5)) == later.policy.predict(offers(5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "why"),
     [
@@ -164,6 +166,7 @@ class Mine(QRDQNTrainer):
 '''
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_a_cell", [False, True])
 @pytest.mark.parametrize(
     ("edit", "message"),
@@ -210,6 +213,7 @@ def test_a_flag_that_the_program_sets_is_no_edit():
     assert rlcore.train(offers_config(trainer=Fails), settings, resume=True).policy
 
 
+@pytest.mark.slow
 def test_an_edit_that_is_undone_is_not_shipped():
     for name, gain in (("first", "2.0"), ("edited", "3.0"), ("undone", "2.0")):
         Path("net.py").write_text(OWN_FILE.replace("2.0", gain))

@@ -38,6 +38,7 @@ def value(policy):
     return np.mean(found["gift"] * (1 + x) + found["note"] * (0.9 + x))
 
 
+@pytest.mark.slow
 def test_caps_on_substitutes_both_bind_and_go_to_those_who_gain_most():
     run = rlcore.train(gifts(max_share={"gift": 0.1, "note": 0.15}), SHORT)
     found = chances(run.policy)
@@ -66,6 +67,7 @@ def test_caps_on_substitutes_both_bind_and_go_to_those_who_gain_most():
         assert point["value"] == pytest.approx(truth, abs=0.08)
 
 
+@pytest.mark.slow
 def test_a_budget_buys_the_most_reward_for_its_cost_however_it_is_served():
     run = rlcore.train(gifts(budget={"cost": 0.3}, max_share={"note": 0}, epsilon=0.02), SHORT)
     policy = rlcore.load_policy(run)
@@ -87,6 +89,7 @@ def test_a_budget_buys_the_most_reward_for_its_cost_however_it_is_served():
         assert propensity == pytest.approx(found[action][at])
 
 
+@pytest.mark.slow
 def test_limits_change_on_resuming_without_training_again(hasty_evaluator):
     config = gifts(4000)
     free = rlcore.train(config, SHORT)
@@ -105,6 +108,7 @@ def test_limits_change_on_resuming_without_training_again(hasty_evaluator):
     assert lifted.evaluation == free.evaluation
 
 
+@pytest.mark.slow
 def test_the_logged_budget_is_what_the_logs_spent():
     run = rlcore.train(gifts(budget={"cost": "logged"}, max_share={"note": 0}), SHORT)
     assert np.mean(chances(run.policy)["gift"] * cost_of_gift(FRESH)) == pytest.approx(2 / 3, rel=0.05)
@@ -117,12 +121,14 @@ def test_the_logged_budget_is_what_the_logs_spent():
     assert later.constraints[1].verdict == "broken" and "constraint_broken" in [each.code for each in later.findings]
 
 
+@pytest.mark.slow
 def test_a_budget_of_nothing_leaves_the_free_actions_to_their_merits():
     policy = fit(gifts(6000, budget={"cost": 0}), SHORT)
     assert chances(policy)["gift"].mean() < 0.002
     assert value(policy) == pytest.approx(np.maximum(0.9 + FRESH["x"].to_numpy(), 0).mean(), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_budget_that_cannot_be_met_names_the_least():
     with pytest.raises(
         rlcore.ConfigError, match=r"budget.cost cannot be met: it is 0.1, and the least .* is 0\.(19|20)"
@@ -130,6 +136,7 @@ def test_a_budget_that_cannot_be_met_names_the_least():
         fit(gifts(6000, budget={"cost": 0.1}, epsilon=0.3), SHORT)
 
 
+@pytest.mark.slow
 def test_states_that_tie_share_a_cap_by_drawing(hasty_evaluator):
     config = gifts(3000, max_share={"gift": 0.3, "note": 0.2})
     config["data"]["features"] = []
@@ -140,6 +147,7 @@ def test_states_that_tie_share_a_cap_by_drawing(hasty_evaluator):
     assert "drawing among them" in run.warnings[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blur", [0, 1])
 def test_a_cap_binds_on_the_states_that_the_policy_leads_to(blur):
     """A nudge keeps a customer for another step, so the policy's episodes are the longer the more it nudges."""
@@ -161,6 +169,7 @@ def test_a_cap_binds_on_the_states_that_the_policy_leads_to(blur):
     assert run.evaluation.constraints[0].value.low < share < run.evaluation.constraints[0].value.high
 
 
+@pytest.mark.slow
 def test_deployed_shares_are_those_of_the_policys_own_episodes():
     """Messages tire the reader, so a rule that rests the tired meets far fewer of them than the logs did."""
 
@@ -199,6 +208,7 @@ def test_a_cap_holds_for_other_trainers_under_masks(trainer):
     )
 
 
+@pytest.mark.slow
 def test_each_fold_is_judged_under_its_own_limits(hasty_evaluator):
     config = gifts(1500, max_share={"gift": 0.1})
     run = rlcore.train(config, QUICK | {"run.evaluate": True, "data.split": {"folds": 2}})

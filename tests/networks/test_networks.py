@@ -22,6 +22,7 @@ def network(actions, head, dueling):
     return QNetwork(blueprint, head, ValueScale(center=3, spread=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dueling", [False, True])
 @pytest.mark.parametrize("rows", [5, 700])
 @pytest.mark.parametrize("head", [Head(), QuantileHead(size=51), CategoricalHead(size=51, v_min=-1, v_max=4)])

@@ -126,6 +126,7 @@ def test_nothing_that_a_policy_hands_out_is_its_own():
     assert repr((policy.act(state), policy.actions, policy.columns)) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [("none", "gift"), ("NA", "null"), ("nan", "N/A"), ("none", "10")])
 @pytest.mark.parametrize("form", ["table", "logs.csv", "logs.jsonl", "partitions"])
 def test_a_label_is_never_missing_because_of_its_spelling(labels, form, cli):

@@ -78,6 +78,7 @@ def test_the_tails_mean_by_hand():
     assert [tail_mean(returns, chances, share).item() for share in (0.05, 0.2, 1)] == pytest.approx([-10, -5, 1.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "network"), [("c51", "ensemble"), ("qr_dqn", "ensemble"), ("iqn", "mlp")])
 def test_risk_changes_the_choice_and_not_the_values(kind, network):
     """Safe pays 1. Risky pays 4 or -1, which is 1.5 on average."""

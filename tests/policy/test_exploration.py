@@ -14,6 +14,7 @@ from tests.helpers import QUICK, fit, offers, offers_config
 STATES = offers(2000, seed=1)
 
 
+@pytest.mark.slow
 def test_exploration_is_uniform_over_what_masks_and_bcq_leave():
     logs = offers(1500)
     is_rare = (logs["action"].to_numpy(False) == "c") & (logs["plan"].to_numpy(False) == "plus")
@@ -27,6 +28,7 @@ def test_exploration_is_uniform_over_what_masks_and_bcq_leave():
     assert soft.with_epsilon(0.3).predict(STATES)["action"] == soft.predict(STATES)["action"]
 
 
+@pytest.mark.slow
 def test_draws_follow_the_propensities_that_are_written(cli):
     run = rlcore.train(offers_config(), QUICK)
     pq.write_table(STATES, "states.parquet")
@@ -70,6 +72,7 @@ def test_draws_replace_no_logs_and_a_seed_needs_them(cli):
     assert code == 2 and "--sample" in message
 
 
+@pytest.mark.slow
 def test_the_verdict_gives_the_price_of_exploring(cli):
     config = offers_config(offers(3000))
     run = rlcore.train(config, QUICK | {"run.steps": 200})
@@ -108,6 +111,7 @@ def served(world, policy, customers, seed):
     return pa.concat_tables(rounds)
 
 
+@pytest.mark.slow
 def test_three_rounds_of_exploring_train_and_judge_their_successors():
     world = retention_world()
     data = {"episode": "episode", "order": "step", "features": world.features.column_names}

@@ -68,6 +68,7 @@ def assert_agrees(policy, states, raw):
     return session, probabilities[allowed]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "network"), [*((kind, "mlp") for kind in TRAINERS), ("c51", "ensemble"), ("parametric_dqn", "ensemble")]
 )
@@ -102,6 +103,7 @@ def test_the_quick_encoding_of_one_row_equals_the_general_one():
     np.testing.assert_allclose([encoder.encode_one(row) for row in logs.to_pylist()], general, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_inline_candidates():
     random = np.random.default_rng(0)
     candidates, counts, x = random.normal(size=(100, 5, 2)), random.integers(1, 6, 100), random.normal(size=100)

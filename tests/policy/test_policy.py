@@ -112,6 +112,7 @@ def test_a_newer_or_damaged_policy_is_refused(policy):
         rlcore.load_policy("policy")
 
 
+@pytest.mark.slow
 def test_user_code_runs_only_for_a_custom_network_and_when_allowed():
     for name in ("munchausen.py", "residual_network.py"):
         shutil.copy(ROOT / "examples" / name, name)

@@ -15,6 +15,7 @@ from rlcore.training.workers import Workers
 from tests.helpers import QUICK, experiment, offers, offers_config, weights, write_config
 
 
+@pytest.mark.slow
 def test_a_run_stands_for_its_folder_and_holds_its_policy():
     logs = offers().append_column("<b>", pa.array([1.0] * 600))
     config, settings = offers_config(logs, metrics=["<b>"]), QUICK | {"run.evaluate": True, "run.validate_every": 20}
@@ -64,6 +65,7 @@ def test_an_observers_error_loses_no_training():
     assert weights("run") == weights(rlcore.train(offers_config(), settings | {"run.dir": "unbroken"}))
 
 
+@pytest.mark.slow
 def test_a_sweep_tells_its_observers_of_every_trial():
     rates = []
     rlcore.sweep(
@@ -100,6 +102,7 @@ def memorised(prepared, split):
     return prepared.policy(trainer)
 
 
+@pytest.mark.slow
 def test_a_policy_is_never_better_on_rows_that_it_was_trained_on(noise, caplog):
     prepared = rlcore.Experiment(noise)
     rlcore.save_policy(memorised(prepared, "train"), "policy")

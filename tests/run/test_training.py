@@ -22,6 +22,7 @@ def board(run):
     return EventAccumulator(str(Path(run) / "tensorboard")).Reload()
 
 
+@pytest.mark.slow
 def test_tensorboard_reads_every_curve_and_the_docs_explain_each(hasty_evaluator):
     seen = {}
     settings = LEARNS | {"trainer.bcq_threshold": 0.1, "run.log_every": 50, "run.validate_every": 100}
@@ -50,6 +51,7 @@ def test_tensorboard_reads_every_curve_and_the_docs_explain_each(hasty_evaluator
         assert (tag.split("/")[0] + "/" if tag.startswith("actions_") else tag.removesuffix("_histogram")) in manual
 
 
+@pytest.mark.slow
 def test_a_run_describes_itself_and_shows_that_pure_noise_cannot_be_judged():
     random, seen = np.random.default_rng(0), {}
     logs = offers(150).set_column(7, "reward", pa.array(random.normal(size=450)))
@@ -74,6 +76,7 @@ class Inflates(DQNTrainer):
         return super().compute_target(batch) + 100
 
 
+@pytest.mark.slow
 def test_runaway_values_are_said_in_words_and_a_healthy_run_has_no_warnings():
     settings = LEARNS | {"run.validate_every": 300}
     assert rlcore.train(offers_config(offers(600)), settings).warnings == []
@@ -100,6 +103,7 @@ class Spoils(DQNTrainer):
         return batch.reward * (1 if self.steps_done < 150 else -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("select", "verdict"), [("best", "better"), ("last", "worse")])
 def test_clearly_better_weights_are_shipped(select, verdict):
     assert (
@@ -107,6 +111,7 @@ def test_clearly_better_weights_are_shipped(select, verdict):
     )
 
 
+@pytest.mark.slow
 def test_without_a_clear_difference_the_last_weights_are_shipped():
     runs = [
         rlcore.train(offers_config(offers(600)), LEARNS | {"run.select": each, "run.dir": each}).dir
@@ -115,6 +120,7 @@ def test_without_a_clear_difference_the_last_weights_are_shipped():
     assert weights(runs[0]) == weights(runs[1])
 
 
+@pytest.mark.slow
 def test_early_stopping():
     run = rlcore.train(
         offers_config(offers(2000), Spoils), LEARNS | {"run.steps": 5000, "run.validate_every": 50, "run.patience": 2}
@@ -122,6 +128,7 @@ def test_early_stopping():
     assert board(run.dir).Scalars("train/loss")[-1].step <= 250 and run.evaluation.verdict == "better"
 
 
+@pytest.mark.slow
 def test_the_test_split_has_no_say_in_the_policy(hasty_evaluator):
     logs, settings = offers(600), LEARNS | {"run.steps": 50}
     store = rlcore.Experiment(offers_config(logs, features=["id"], encoding={"id": {"transform": "none"}}))._setup.store
@@ -143,6 +150,7 @@ def test_threads_and_observers_from_the_config():
     assert (Path("seen").read_text(), torch.get_num_threads()) == ("3", before)
 
 
+@pytest.mark.slow
 def test_compile_is_asked_for_only_when_set(monkeypatch):
     """With the eager back end, which traces the step as the real one does but needs no C++ compiler."""
     compiled, real = [], torch.compile
@@ -156,6 +164,7 @@ def test_compile_is_asked_for_only_when_set(monkeypatch):
     assert compiled and found[0] == pytest.approx(found[1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_picks_on_validation_and_survives_a_failed_trial(cli, hasty_evaluator):
     config = write_config(logs=offers(1500), **LEARNS, **{"data.cache_dir": "cache"})
     code, out, _ = cli("sweep", config, "trainer.lr=1e-9,0.01,1e30", "network.hidden=[16]", "--json")

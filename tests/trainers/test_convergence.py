@@ -51,6 +51,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 @pytest.mark.parametrize("option", OPTIONS)
 def test_converges(kind, option):
@@ -60,6 +61,7 @@ def test_converges(kind, option):
     assert end == pytest.approx({"a": 0, "b": 4, "c": 8}, abs=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_each_step_of_a_window_has_its_own_boost(kind):
     start, end = q_table(fit(config(kind, chain()), {"n_step": 2, "trainer.reward_boost": {"a": 1, "c": -6}}), STATES)
@@ -67,6 +69,7 @@ def test_each_step_of_a_window_has_its_own_boost(kind):
     assert end == pytest.approx({"a": 1, "b": 4, "c": 2}, abs=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_masks_hold_in_targets_and_predictions(kind):
     """c is allowed only in episodes that begin in "end", never after "start"."""
@@ -81,6 +84,7 @@ def test_masks_hold_in_targets_and_predictions(kind):
     assert policy.predict(states)["action"].to_pylist() == ["b", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_the_shipped_policy_obeys_bcq(kind):
     end = (
@@ -92,6 +96,7 @@ def test_the_shipped_policy_obeys_bcq(kind):
     assert end["probabilities"] == pytest.approx([1 / (1 + np.e), np.e / (1 + np.e), 0], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_cql_sinks_an_action_that_was_never_tried(kind):
     logs = pa.table({"state": ["s"] * 2, "action": ["a", "b"], "reward": [-1, -3], "allowed": [["a", "b", "c"]] * 2})
@@ -145,6 +150,7 @@ def test_an_item_that_no_log_shows_is_scored_by_its_features():
     assert [row[10] for row in found] == pytest.approx([0.5, 1.5], abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda size: [size, 1.0], lambda size: {"size": size, "colour": "red"}])
 def test_inline_candidates_of_any_number(form):
     """The reward is the action's size, and a second step offers one to four sizes; the largest is the best."""

@@ -115,12 +115,14 @@ ON_THE_LOGGED_ACTION = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_THE_LOGGED_ACTION)
 def test_a_loss_on_the_logged_action(logging, name):
     loss, minimiser = ON_THE_LOGGED_ACTION[name]
     assert_near(values(logging, minimising(loss)), minimiser, TOLERANCE[logging])
 
 
+@pytest.mark.slow
 def test_a_loss_on_all_actions(logging):
     class AllActions(rlcore.Trainer):
         def compute_target(self, batch):
@@ -132,6 +134,7 @@ def test_a_loss_on_all_actions(logging):
     assert_near(values(logging, AllActions), MEANS, TOLERANCE["uniform"])
 
 
+@pytest.mark.slow
 def test_textbook_cql(logging):
     class Conservative(DQNTrainer):
         def compute_loss(self, batch, target):
@@ -146,6 +149,7 @@ def test_textbook_cql(logging):
     assert_near(values(logging, Conservative), [minimiser(each) for each in MEANS], TOLERANCE[logging])
 
 
+@pytest.mark.slow
 def test_a_softmax_loss_that_ignores_the_values_level(logging):
     class RewardWeighted(DQNTrainer):
         def compute_loss(self, batch, target):
@@ -156,6 +160,7 @@ def test_a_softmax_loss_that_ignores_the_values_level(logging):
     assert_near(*(special.log_softmax(each, 1) for each in (found, expected)), TOLERANCE[logging])
 
 
+@pytest.mark.slow
 def test_an_auxiliary_loss_is_not_reweighted(logging):
     """The counts are noisier where they are larger, so weights against the noise would lower their mean."""
 
@@ -170,6 +175,7 @@ def test_an_auxiliary_loss_is_not_reweighted(logging):
     assert trainer.extras["mean"][0].item() == pytest.approx(logs(logging)["count"].mean() / 10, abs=0.01)
 
 
+@pytest.mark.slow
 def test_munchausens_fixed_point(logging):
     """The next state is drawn afresh, whatever the action, so its soft value is one number."""
     trainer, state = train(logging, MunchausenTrainer, gamma=0.5, alpha=0.3, softness=0.5)
@@ -188,6 +194,7 @@ def with_its_own_loss(trainer):
     return type("Own", (trainer,), {"compute_loss": lambda *arguments: trainer.compute_loss(*arguments)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_built_in", [True, False])
 @pytest.mark.parametrize("kind", [C51Trainer, QRDQNTrainer, IQNTrainer])
 def test_a_bimodal_return(logging, kind, is_built_in):

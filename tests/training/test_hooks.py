@@ -150,6 +150,7 @@ class ShipsItsActor(ForgetsItsActor):
         return self.extras["actor"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quick", [QUICK, QUICK_ENSEMBLE], ids=["mlp", "ensemble"])
 def test_a_shipped_network_without_a_gradient_is_warned_of(quick):
     assert "return it from build_policy" in rlcore.train(offers_config(trainer=ForgetsItsActor), quick).warnings[0]
@@ -159,6 +160,7 @@ def test_a_shipped_network_without_a_gradient_is_warned_of(quick):
     assert right.mean() > 0.9 and not any("gradient" in each for each in run.warnings)
 
 
+@pytest.mark.slow
 def test_check_trainer_warns_of_it_too():
     with pytest.warns(UserWarning, match="gets no gradient"), pytest.raises(AssertionError):
         check_trainer(ForgetsItsActor)

@@ -113,6 +113,7 @@ def test_each_row_draws_its_own_numbers_however_the_step_is_shared():
     assert torch.equal(drawn[0], torch.cat(drawn[1:])) and len(drawn[0].unique()) == 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dqn", "c51", "qr_dqn"])
 def test_a_constant_added_to_one_step_rewards_changes_no_choice(kind):
     def choices(offset):
@@ -191,6 +192,7 @@ def stepped(kind, steps, logs=None, **data):
     return trainer, batch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("freezes", [False, True])
 def test_a_network_that_the_loss_leaves_alone_keeps_what_it_learned(freezes):
     class TwoPhases(DQNTrainer):
@@ -202,6 +204,7 @@ def test_a_network_that_the_loss_leaves_alone_keeps_what_it_learned(freezes):
     assert (trainer.network.at(batch.state, batch.action) - batch.reward).square().mean() < 0.08  # of 0.25
 
 
+@pytest.mark.slow
 def test_a_refit_sees_a_penalty_on_the_gradient_in_the_inputs():
     """With rewards x of unit variance, (q - x)^2 + (dq/dx)^2 is least at q = x / 2."""
 

@@ -173,6 +173,7 @@ def test_an_extra_network_is_trained_and_saved_and_its_metric_reported():
     assert restored.measure(batch) == trainer.measure(batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dqn", "parametric_dqn"])
 def test_values_beyond_the_logs_are_held_down_and_those_within_are_not(kind):
     """One action in ten pays 1, for ever: the best policy is worth 5, and the logs about 0.5."""

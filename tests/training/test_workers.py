@@ -62,6 +62,7 @@ def assert_equals_one_process(config):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("nodes", "processes", "network"), [(1, 2, "ensemble"), (2, 1, "mlp")])
 def test_workers_give_one_processs_result(nodes, processes, network):
     # Adam would blow the rounding in a pruned weight's gradient up into a whole step.
@@ -74,6 +75,7 @@ def test_workers_give_one_processs_result(nodes, processes, network):
     assert_equals_one_process(config)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_fails_the_job_and_fewer_workers_resume_it():
     Path("dies.py").write_text(DIES)
     config, steps = write_config(**SETTINGS, **{"trainer.type": "./dies.py:Dies"}), []

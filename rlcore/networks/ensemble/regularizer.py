@@ -37,7 +37,7 @@ _MEAN_WEIGHT = 2.0  # beside a distribution's own loss
 # Inverse variances would take 2. The MLP predicts the errors' mean size, which for rare events is itself a variance.
 _WEIGHT_POWER = 1.5
 _BOOTSTRAPPED_PENALTY = 0.5  # shrinkage is never undone where values are bootstrapped, so there is less of it
-# On fewer, the maximum over actions feeds fitted noise back into the targets. The census needs stronger penalties there.
+# On fewer, the maximum over actions feeds fitted noise back into the targets, as benchmarks/census.py shows.
 _FEW_BOOTSTRAPPED_ROWS = 8000
 _MOST_ACTIONS = 30  # actions with features learn from each other, so many of them are not each as unknown as that
 _ONE_ACTION_SHARE = 0.9  # of the states that allow it

@@ -98,6 +98,7 @@ def onnx_feed(session, row, earlier):
     return feed
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=6), st.integers(0, 999))
 def test_training_predict_act_and_onnx_build_the_same_input(served, lengths, seed):
@@ -163,6 +164,7 @@ def test_four_steps_add_nothing_to_the_stores_arrays():
     assert stores[0].description.digests == stores[1].description.digests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["dqn", "parametric_dqn"])
 def test_a_run_with_history_resumes_exactly(trainer):
     config = offers_config(trainer=trainer, history=2)
@@ -184,6 +186,7 @@ def hidden_cue(episodes, seed):
     return pa.table(columns | {"revenue": (step == 3) * (action == cue) + random.normal(0, 0.3, len(step))}), cue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [{}, {"type": f"{ROOT / 'examples' / 'recurrent_network.py'}:Recurrent"}])
 def test_a_problem_that_needs_memory_is_solved(network):
     data = {"features": ["left", "seen", "noise"], "history": 3, "propensity": 0.5, "split": {}}

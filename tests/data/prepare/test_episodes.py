@@ -84,6 +84,7 @@ ENDS = [
 RULES = [*ENDS, *({"episode": "id"} | each for each in [*ENDS, {"episode_end": "truncated"}, {"inactive_after": 4}])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [2, 1000])
 @given(LOGS, st.sampled_from(RULES), st.integers(1, 4), st.booleans(), st.randoms(use_true_random=False))
 def test_transitions_follow_the_rules(window, drawn, rules, n_step, timed, random):
@@ -109,6 +110,7 @@ def test_transitions_follow_the_rules(window, drawn, rules, n_step, timed, rando
     assert summary["ends"]["terminal"] == sum(terminal for _, terminal in episodes)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.integers(1, 5))
 def test_row_order_file_boundaries_and_storage_types_change_nothing(seed, files):
     random, logs = np.random.default_rng(seed), offers(40)

@@ -21,6 +21,7 @@ EPISODES = st.lists(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [2, 1000])
 @given(EPISODES, st.sampled_from(["terminal", "truncated"]), st.sampled_from([None, 0.0]))
 def test_a_final_state_is_the_next_state_of_the_row_before(window, drawn, episode_end, no_reward):

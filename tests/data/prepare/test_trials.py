@@ -112,6 +112,7 @@ def messages(rows=1500):
     return pd.DataFrame({"x": x, "channel": channel, "hour": hour, "reward": is_best.astype(float)})
 
 
+@pytest.mark.slow
 def test_an_action_in_several_columns_is_learned_served_and_judged():
     logs = messages()
     chances = {"mail|9": 1 / 6, "mail|18": 1 / 6, "push|9": 1 / 6, "push|18": 1 / 6}
@@ -142,6 +143,7 @@ def test_different_combinations_have_different_labels_that_spell_them_back(pairs
     assert form.spell(form.labels_of(column).to_pylist()).to_pylist() == column.to_pylist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["dqn", "parametric_dqn"])
 def test_with_no_features_the_best_arm_goes_to_all(trainer):
     arm = np.tile(["a", "b", "c"], 200)

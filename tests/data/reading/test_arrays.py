@@ -47,6 +47,7 @@ def test_arrays_in_memory_and_in_files():
     assert Logs(["folder"]).rows == 600
 
 
+@pytest.mark.slow
 def test_arrays_are_trained_on_predicted_for_and_judged(cli):
     run = rlcore.train(d4rl(ARRAYS | {"metadata/algorithm": "SAC"}), QUICK)
     states = {"observations": ARRAYS["observations"]}
@@ -160,6 +161,7 @@ def test_lists_of_one_that_stay_lists():
     assert labelled.actions == [0.5, 1.5]
 
 
+@pytest.mark.slow
 def test_a_list_of_one_struct_is_that_struct():
     plain = LOGS.append_column("context", LOGS.select(["x", "plan"]).to_struct_array())
     listed = wrapped(plain, "context")

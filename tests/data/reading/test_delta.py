@@ -26,6 +26,7 @@ def rows_of(path):
     return pa.Table.from_batches(logs.batches(logs.types(logs.names))).select(logs.names).to_pylist()
 
 
+@pytest.mark.slow
 def test_only_the_current_version_is_read():
     write_deltalake("my table", offers(60, seed=1), partition_by=["plan"])
     assert stored(offers_config("my table")) == stored(offers_config(offers(60, seed=1)))
@@ -99,6 +100,7 @@ def test_prepared_logs_are_kept_until_the_version_changes():
     assert stores() == 3
 
 
+@pytest.mark.slow
 def test_a_table_in_a_bucket():
     write_deltalake("table", LOGS, partition_by=["plan"])
     DeltaTable("table").delete("id >= 50")

@@ -74,6 +74,7 @@ def test_a_saved_uri_keeps_how_to_reach_the_store():
     assert without_credentials(uri.replace("//", "//key:secret@") + "&secret_key=secret") == uri
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metadata", ["00001-0a1b.metadata.json", "v1.metadata.json.gz"])
 @pytest.mark.parametrize("part", ["", "/data", "/data/*.parquet", "/data/day=1"])
 def test_no_part_of_an_iceberg_table_in_a_bucket_is_read(metadata, part):

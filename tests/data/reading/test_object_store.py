@@ -79,6 +79,7 @@ def bucket():
         yield served
 
 
+@pytest.mark.slow
 def test_training_from_a_bucket_leaks_no_credentials(bucket, caplog):
     logs = offers()
     for step in range(3):
@@ -101,6 +102,7 @@ def test_training_from_a_bucket_leaks_no_credentials(bucket, caplog):
     assert stored(offers_config(bucket.uri("logs"))) != before
 
 
+@pytest.mark.slow
 def test_a_long_listing_and_a_server_that_goes_away(bucket):
     for at in range(1005):
         bucket.client.put_object(Bucket="bucket", Key=f"logs/{at:04d}.csv", Body=f"x\n{at}\n".encode())

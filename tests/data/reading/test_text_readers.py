@@ -84,6 +84,7 @@ def test_a_table_reads_back_the_same(blocks, written, table, data):
 DAMAGE = st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b",", b"{", b"]", b"\\ud83d", b"[" * 2000, b"9" * 5000])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", [as_csv, as_json])
 @given(table=tables(), data=st.data())
 def test_damaged_bytes_are_read_or_refused(written, table, data):

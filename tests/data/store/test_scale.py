@@ -90,6 +90,7 @@ def test_too_many_columns_are_refused_before_any_is_read(columns, limit, message
         rlcore.check({"data": data})
 
 
+@pytest.mark.slow
 def test_the_memory_limit_does_not_change_the_store():
     logs = offers(40_000)
     assert stored(offers_config(logs, memory_limit="64MiB", cache_dir="small")) == stored(
@@ -141,6 +142,7 @@ def test_the_cache_can_be_seen_moved_and_cleared(cli):
     assert [path.name for path in Path("moved").iterdir() if path.is_dir()] == ["mine"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_nothing_half_made():
     config = write_config(**{"data.cache_dir": "cache"})
     done = subprocess.run(
@@ -153,6 +155,7 @@ def test_a_full_disk_leaves_nothing_half_made():
     assert not any(path.is_dir() for path in Path("cache").iterdir())
 
 
+@pytest.mark.slow
 def test_large_logs_are_judged_on_a_sample_and_say_so():
     config = offers_config(offers(60_000), features=["plan"], memory_limit="86MiB")
     found = rlcore.evaluate_policy(config, lambda rows: pa.table({"action": ["a"] * len(rows)}))

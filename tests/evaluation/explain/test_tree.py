@@ -74,6 +74,7 @@ def test_earlier_rows_are_named_by_their_lag():
     assert rules["branches"][0]["when"] == "plan[-1] is plus" and (choices == actions).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [{}, {"folds": 2}])
 def test_the_report_has_the_tree_with_its_true_value(split):
     action = np.random.default_rng(1).choice(["a", "<b>"], ROWS)

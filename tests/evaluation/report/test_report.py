@@ -39,6 +39,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(cli):
     assert any(text.startswith(HOSTILE[:20]) for text in texts)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="needs chromium on PATH")
 def test_a_browser_shows_the_verdict_first(tmp_path):
     run = trained("run")

@@ -77,6 +77,7 @@ def test_a_stream_is_judged_by_its_stretches():
     assert found.lift.high - found.lift.low < 0.5
 
 
+@pytest.mark.slow
 def test_a_slow_drift_widens_the_interval():
     """Demand rises and falls once in the logs, so their 30 periods are far from 30 independent draws."""
     config = stream()
@@ -87,6 +88,7 @@ def test_a_slow_drift_widens_the_interval():
     assert logged.high - logged.value > 3 * as_if_independent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["hour", None])
 def test_a_policy_is_better_only_on_rows_that_it_has_not_seen(order):
     config = stream(order=order)

@@ -83,6 +83,7 @@ def right(rows):
     return pa.table({"action": np.where(rows["x"].to_numpy() > 0, "b", "a")})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("blur", "propensity"), [(0, "p"), (0, None), (1, "p"), (1, None)])
 def test_thinned_clicks_give_the_whole_logs_values(blur, propensity):
     config = clicks(60_000, blur=blur)
@@ -100,6 +101,7 @@ def test_thinned_clicks_give_the_whole_logs_values(blur, propensity):
     assert found.estimators["dm"].value == pytest.approx(whole.estimators["dm"].value, abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blur", [0, 1])
 def test_thinned_and_truncated_episodes_give_the_whole_logs_values(blur):
     found, truth = rlcore.evaluate_policy(sales(15_000, blur=blur), against_sign), sales_value(1, 0)
@@ -133,6 +135,7 @@ def test_a_weight_counts_as_so_many_copies_with_the_noise_of_one(dated):
     assert rlcore.check(configs[0])["mean_return"] == pytest.approx(rlcore.check(configs[1])["mean_return"])
 
 
+@pytest.mark.slow
 def test_a_constant_weight_changes_nothing():
     def outcome(name, **data):
         config = offers_config(with_columns(offers(), w=np.full(600, 10.0)), **data)
@@ -158,6 +161,7 @@ def test_heavy_rows_that_happened_to_draw_nothing_still_count():
     assert holds(rlcore.evaluate_policy({"data": data | {"path": pa.table(columns)}}, by_sign).logged, 0.01)
 
 
+@pytest.mark.slow
 def test_the_default_learner_finds_the_whole_logs_policy():
     run = rlcore.train(rlcore.Config.load(clicks(100_000), {"run.steps": 300, "run.validate_every": 300}))
     q_values = run.policy.q_values(pa.table({"x": [-0.6, 0.6]}))

@@ -12,6 +12,7 @@ from tests.evaluation.verdict.test_verdicts import BEST, LOGGED, STEPS, holds, r
 from tests.helpers import offers, offers_config, write_config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blur", [0, 1])
 def test_baselines_show_what_personalising_and_planning_paid(blur):
     """Action 1 pays 1 at either step. Action 0 pays nothing, but at the first step makes action 1 pay 4 in the next."""
@@ -57,6 +58,7 @@ def test_each_metric_gets_a_verdict():
     assert holds(found.metrics["cost"].lift, -STEPS / 6)
 
 
+@pytest.mark.slow
 def test_a_lift_of_the_detectable_size_is_found_four_times_in_five():
     def config(seed, effect):
         random = np.random.default_rng(seed)

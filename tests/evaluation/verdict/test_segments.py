@@ -42,6 +42,7 @@ def test_all_intervals_hold_the_truth_also_where_the_column_is_no_feature(name):
         assert kinds["averse"].lift.high < 0 < kinds["keen"].lift.value
 
 
+@pytest.mark.slow
 def test_intervals_widen_with_the_number_of_segments_and_with_the_headline():
     setting = Customers(1000, stays=0)
     config = setting.config(0)
@@ -77,6 +78,7 @@ def test_a_wrong_column_is_refused_before_training(cli, tmp_path, column, messag
     assert not (tmp_path / "run" / "checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_segments_change_nothing_that_is_learned_and_reach_every_verdict(cli):
     logs = offers(400).append_column("<zip>", pa.array(np.repeat(np.arange(400) % 2, 3)))
     config = offers_config(logs, features=["plan"])

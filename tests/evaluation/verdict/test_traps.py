@@ -49,6 +49,7 @@ def test_a_horizon_that_gamma_outreaches_is_named(steps, action, wrong):
     assert found.horizon == steps and "short_horizon" in codes(found) and found.verdict != wrong
 
 
+@pytest.mark.slow
 def test_logs_that_end_on_a_date_where_actions_set_the_pace():
     """Action 1 pays 1 and the next decision comes in a day; action 0 pays 2, and it comes in four."""
     random, customers = np.random.default_rng(0), 3000
@@ -101,6 +102,7 @@ def test_adjusting_narrows_the_interval_and_the_policy_never_sees_the_column():
     assert len(run.policy.predict(logs.drop_columns("size"))) == len(logs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "code"),
     [
@@ -135,6 +137,7 @@ def test_the_logging_policy_itself_has_no_lift():
     assert "same_as_logged" in codes(found) and holds(found.lift, 0)
 
 
+@pytest.mark.slow
 def test_no_estimate_lies_far_beyond_the_possible_returns():
     """Each step pays 1, and there are at most 40. A wrong move, made three times in ten, may end the episode."""
     random = np.random.default_rng(0)
@@ -149,6 +152,7 @@ def test_no_estimate_lies_far_beyond_the_possible_returns():
     assert all(each is None or each.value <= 1.1 * best for each in found.estimators.values())
 
 
+@pytest.mark.slow
 def test_identical_candidates_share_one_propensity():
     """Of the candidates [A, B, B, B], A pays 0.2 and B 0.6."""
     random, a, b = np.random.default_rng(0), {"u": 1.0, "v": 0.0}, {"u": 0.0, "v": 1.0}
@@ -172,6 +176,7 @@ def test_identical_candidates_share_one_propensity():
     assert found.estimators["ips"].value == pytest.approx(0.6, abs=0.04)
 
 
+@pytest.mark.slow
 def test_an_edited_catalogue_does_not_change_the_policy_that_is_judged():
     action = np.random.default_rng(0).integers(2, size=3000)
     logs = pa.table({"x": ["s"] * 3000, "action": action, "reward": action, "p": [0.5] * 3000})
@@ -183,6 +188,7 @@ def test_an_edited_catalogue_does_not_change_the_policy_that_is_judged():
     assert run.evaluation.verdict == "better" and rlcore.evaluate(run).lift == run.evaluation.lift
 
 
+@pytest.mark.slow
 def test_a_replaced_policy_does_not_keep_the_old_verdict(cli):
     logs, settings = offers(600), QUICK | {"run.evaluate": True, "run.steps": 300, "trainer.lr": 0.01}
     good = rlcore.train(offers_config(logs), settings)

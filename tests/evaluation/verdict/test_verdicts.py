@@ -43,6 +43,7 @@ def logs(request):
     return with_columns(logs, x=np.sign(logs["x"].to_numpy() - 1e-9)) if request.param == "tabular" else logs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "truth", "verdict"), [(right, BEST, "better"), (wrong, 0, "worse"), (as_logged, LOGGED, "inconclusive")]
 )
@@ -81,6 +82,7 @@ def test_fitted_q_by_hand():
     assert found.estimators["fqe"].value == pytest.approx(1 + 0.5 * 2 / 3 * 3)
 
 
+@pytest.mark.slow
 def test_truncated_logs_are_compared_over_one_horizon(logs):
     ragged = logs.filter((logs["id"].to_numpy() % 4 > 0) | (logs["step"].to_numpy() == 0))
     found = rlcore.evaluate_policy(offers_config(ragged, terminal=None, episode_end="truncated"), right)
@@ -89,6 +91,7 @@ def test_truncated_logs_are_compared_over_one_horizon(logs):
     assert found.estimators["fqe"].value == pytest.approx(BEST, abs=0.15)
 
 
+@pytest.mark.slow
 def test_the_step_counts_though_it_is_no_feature(logs):
     """Only the last step pays. Taking every step for alike would spread its reward over the three."""
     found = rlcore.evaluate_policy(
@@ -97,6 +100,7 @@ def test_the_step_counts_though_it_is_no_feature(logs):
     assert found.verdict == "better" and found.estimators["fqe"].value == pytest.approx(0.81, abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blur", [0, 1])
 def test_the_last_stretch_of_silence_does_not_hide_leavers(blur):
     """After action 1, which pays 1, three in ten leave without a word; after action 0, one in ten."""
@@ -117,6 +121,7 @@ def test_the_last_stretch_of_silence_does_not_hide_leavers(blur):
     assert found.verdict == "better" and "nobody can be seen to leave" in rlcore.check(config)["warnings"][-1]
 
 
+@pytest.mark.slow
 def test_a_verdict_on_changed_logs_says_so():
     run = rlcore.train(write_config())
     assert not any("changed" in reason for reason in rlcore.evaluate(run.dir).reasons)
@@ -124,6 +129,7 @@ def test_a_verdict_on_changed_logs_says_so():
     assert "logs have changed" in rlcore.evaluate(run.dir).reasons[-1]
 
 
+@pytest.mark.slow
 def test_time_gaps_and_metrics(logs):
     logs = with_columns(logs, step=logs["step"].to_numpy() * 2, cost=-10.0 * (logs["action"].to_numpy() == "c"))
     found = rlcore.evaluate_policy(offers_config(logs, metrics=["cost"]) | {"time_unit": 1}, right)
@@ -132,6 +138,7 @@ def test_time_gaps_and_metrics(logs):
     assert holds(found.metrics["cost"].lift, 10 / 6 * steps) and found.metrics["cost"].lift.low > 0
 
 
+@pytest.mark.slow
 def test_a_choice_that_the_logs_never_made_is_inconclusive(logs):
     logs = with_columns(logs, allowed=[[*each, "new"] for each in logs["allowed"].to_pylist()])
     found = rlcore.evaluate_policy(offers_config(logs), lambda rows: pa.table({"action": ["new"] * len(rows)}))
@@ -171,6 +178,7 @@ def test_too_few_episodes_are_inconclusive():
     assert holds(found.lift, 0) and holds(found.policy, BEST)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("assumed", "verdict"), [(False, "inconclusive"), (True, "better")])
 def test_estimated_propensities_need_the_users_word(logs, assumed, verdict):
     found = rlcore.evaluate_policy(offers_config(logs, propensity=None, assume_unconfounded=assumed), right)
@@ -178,6 +186,7 @@ def test_estimated_propensities_need_the_users_word(logs, assumed, verdict):
     assert found.estimators["ips"].value == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_wrong_propensities_are_noticed(logs):
     found = rlcore.evaluate_policy(
         offers_config(with_columns(logs, propensity=logs["propensity"].to_numpy() / 2)), right
@@ -210,6 +219,7 @@ def test_the_models_remember_what_the_features_forget():
     assert found.verdict == "better" and holds(found.policy, 1) and holds(found.estimators["fqe"], 1)
 
 
+@pytest.mark.slow
 def test_a_past_that_the_models_cannot_hold_is_noticed():
     """Only the last reward is ever 1: where the first of 40 actions was 1. All between are forced."""
     step, first = np.tile(np.arange(40), 1000), np.repeat(np.random.default_rng(0).integers(2, size=1000), 40)
@@ -233,6 +243,7 @@ def test_no_clicks_among_the_matches_does_not_mean_worse():
     )
 
 
+@pytest.mark.slow
 def test_resampling_is_by_group():
     logs = offers(1500)
     home = logs["id"].to_numpy() // 30
@@ -268,6 +279,7 @@ def test_shuffled_transitions_give_single_steps_only():
     assert (found.policy, found.verdict) == (None, "inconclusive") and holds(found.estimators["dr"], 1)
 
 
+@pytest.mark.slow
 def test_inline_candidates():
     logs, vectors = offers(1000), {"a": [1.0, 0.0], "b": [0.0, 1.0], "c": [1.0, 1.0]}
     logs = with_columns(
@@ -282,6 +294,7 @@ def test_inline_candidates():
     assert found.verdict == "better" and holds(found.policy, BEST)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_a_trained_policy_is_judged_on_unboosted_rewards(kind):
     settings = QUICK | {
@@ -308,6 +321,7 @@ def test_other_logs_are_checked_for_overlap(logs, caplog):
         assert "overlap" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("world", "episodes", "repeats"), [("taxi", 1000, 4), ("demo", 500, 3)])
 def test_a_slice_of_the_calibration(world, episodes, repeats):
     found = summarise([each for seed in range(repeats) for each in run_trials(Finite(world, episodes), seed)])

@@ -199,6 +199,7 @@ def test_c51s_values_are_its_distributions_means_even_where_no_tilt_reaches_the_
     torch.testing.assert_close(trainer.network.values(batch.state), (returns * chances).sum(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*TRAINERS, "iqn"])
 def test_accumulation_equals_one_large_batch(kind):
     shared = {"trainer.optimizer": "sgd", "trainer.lr": 0.02, "trainer.bcq_threshold": 0.1}
@@ -208,6 +209,7 @@ def test_accumulation_equals_one_large_batch(kind):
     torch.testing.assert_close(whole, parts, rtol=5e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -225,6 +227,7 @@ def test_an_option_changes_what_is_learned(change):
     assert torch.equal(before, again) and not torch.equal(before, after)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_personal", [True, False])
 def test_evidence_is_against_one_action_for_all_even_where_the_plainest_member_personalises(is_personal):
     """Light penalties stand for millions of rows. The right action follows x's sign, or is the same for everyone."""

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 import rlcore
-from tests.helpers import NO_SPLIT, TRAINERS, catalogue, q_table
+from benchmarks.noisy.drawn import Drawn
+from tests.helpers import NO_SPLIT, TRAINERS, catalogue, fit, q_table
 from trainers import DQNTrainer
 
 SHORT = {"run.steps": 300, "run.batch_size": 256, "run.evaluate": False}
@@ -49,29 +50,34 @@ class Doubled(DQNTrainer):
         return 2 * self.ones * (values - target).square()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*TRAINERS, Doubled])
 def test_one_feature_in_ten_is_found_beneath_the_noise(kind):
     x, is_b = chooses_b(rlcore.train(trial(6000, lambda x, is_b: 0.4 * (is_b == (x > 0)), kind=kind), SHORT))
     assert (is_b == (x > 0)).mean() > 0.88
 
 
+@pytest.mark.slow
 def test_where_one_action_is_best_for_all_the_policy_takes_it_and_says_so():
     run = rlcore.train(trial(4000, lambda x, is_b: 0.25 * is_b + 0.5 * x), SHORT)
     assert chooses_b(run)[1].mean() > 0.97
     assert [each for each in run.warnings if "falls back on one action: it takes 'b'" in each] == run.warnings != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "split"), [(300, {}), (300, NO_SPLIT), (2000, NO_SPLIT)])
 def test_few_rows_or_no_validation_split_are_trained_on_cautiously(rows, split):
     run = rlcore.train(trial(rows, lambda x, is_b: 0.6 * is_b, split=split), SHORT)
     assert chooses_b(run)[1].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_an_action_that_is_rare_everywhere_is_still_taken_when_it_is_best():
     run = rlcore.train(trial(8000, lambda x, is_b: 0.3 * is_b, chance_of_b=lambda x: 0.08), SHORT)
     assert chooses_b(run)[1].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_where_the_logs_hardly_explore_the_policy_follows_them():
     """The old rule gives b to the right and a to the left. The actions differ too little for 2% of the rows to show."""
     config = trial(6000, lambda x, is_b: 0.05 * (is_b == (x > 0)), chance_of_b=lambda x: np.where(x > 0, 0.98, 0.02))
@@ -84,6 +90,7 @@ def test_where_the_logs_hardly_explore_the_policy_follows_them():
     assert (is_b == (x > 0)).mean() < 0.8
 
 
+@pytest.mark.slow
 def test_without_noise_nothing_is_shrunk():
     run = rlcore.train(trial(3000, lambda x, is_b: np.where(is_b, np.abs(x), 1.0), noise=0), SHORT | {"run.steps": 500})
     fresh = states(200)
@@ -92,6 +99,7 @@ def test_without_noise_nothing_is_shrunk():
     assert np.median([abs(row["a"] - 1) for row in found]) < 0.01 and not run.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_a_small_world_reaches_its_exact_values_with_no_validation_split(kind):
     """From "start", a pays 1 and leads to "end", where b pays 0 or 8. With gamma 0.5, Q(start, a) = 1 + 4 / 2."""
@@ -106,8 +114,18 @@ def test_a_small_world_reaches_its_exact_values_with_no_validation_split(kind):
     assert (start, end) == (pytest.approx({"a": 3, "b": 2}, abs=0.15), pytest.approx({"a": 3, "b": 4}, abs=0.15))
 
 
+@pytest.mark.slow
 def test_one_network_that_memorises_noise_is_said_to_overfit():
     config = trial(1000, lambda x, is_b: 0 * x)
     plain = rlcore.train(config, SHORT | {"trainer.plain": True, "trainer.lr": 0.01})
     assert len(plain.warnings) == 1 and "overfitting" in plain.warnings[0]
     assert not any("overfitting" in each for each in rlcore.train(config, SHORT, overwrite=True).warnings)
+
+
+@pytest.mark.slow
+def test_values_do_not_run_away_on_a_few_noisy_episodes():
+    """Forty episodes with heavy tails, in which each customer's traits are fixed, and so can be learned by heart."""
+    problem = Drawn.at_random(156, has_catalogue=True)
+    policy = fit(problem.config(problem.logs(156), "parametric_dqn"), {"run.seed": 156})
+    promised = policy.q_values(problem.fresh_states)[:: problem.levels].max(1).mean()
+    assert promised < 1.5 * problem.best_value

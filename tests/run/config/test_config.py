@@ -110,6 +110,7 @@ def test_trainers_from_an_entry_point_or_a_module(name, monkeypatch, cli):
     assert type(rlcore.Experiment("run/config.yaml").trainer()).__name__ == "Mine"
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.text(), st.floats(allow_nan=False), max_size=6), st.lists(st.text(), max_size=6))
 @example({f"{at}0 percent off the next order " * at: 0.1 for at in range(9)}, ["?x", "x\x85y", "007", "1e-3", "no"])
 @example({"<<": 1.0, "=": 2.0, "null": 3.0}, ["\udce9", "\ufeff", "\u2028", "2026-01-01", "_1", "y", ""])

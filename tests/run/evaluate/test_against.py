@@ -26,6 +26,7 @@ def holds(estimate, truth):
     return estimate.low <= truth <= estimate.high
 
 
+@pytest.mark.slow
 def test_the_lift_is_over_a_run_with_other_features(cli):
     new, old = trained("new"), trained("old", features=["plan"], actions=["c", "b", "a"])
     found = rlcore.evaluate(new, against=old)
@@ -45,6 +46,7 @@ def test_a_run_against_itself_gives_exactly_nothing():
     assert found.against == found.policy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sketch_size", [50_000, 200])
 def test_groups_that_either_run_trained_on_are_left_out(sketch_size, monkeypatch):
     monkeypatch.setattr(overlap, "_SKETCH_SIZE", sketch_size)
@@ -65,6 +67,7 @@ def test_groups_that_either_run_trained_on_are_left_out(sketch_size, monkeypatch
         assert rlcore.evaluate(new, pa.concat_tables([LOGS, later]), against=old).episodes == found.episodes + 400
 
 
+@pytest.mark.slow
 def test_runs_that_cannot_be_compared_are_refused():
     run, quick = trained("run"), {"run.steps": 2}
     without_c = LOGS.filter(pa.compute.field("action") != "c").drop_columns("allowed")

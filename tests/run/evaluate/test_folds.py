@@ -22,6 +22,7 @@ def noise_config():
     return {"data": data, "run": {"dir": "run"}}
 
 
+@pytest.mark.slow
 def test_every_group_is_judged_and_the_report_says_what_was(hasty_evaluator):
     run = rlcore.train(offers_config(offers(400)), FOLDS)
     assert run.evaluation.episodes == 400 and run.evaluation.verdict == "better"
@@ -30,6 +31,7 @@ def test_every_group_is_judged_and_the_report_says_what_was(hasty_evaluator):
     assert rlcore.evaluate(run) == run.evaluation
 
 
+@pytest.mark.slow
 def test_what_was_learned_by_heart_earns_nothing():
     settings = FOLDS | {"run.steps": 300, "run.batch_size": 128, "network.hidden": [64], "trainer.plain": True}
     run = rlcore.train(noise_config(), settings)
@@ -37,12 +39,14 @@ def test_what_was_learned_by_heart_earns_nothing():
     assert run.evaluation.verdict == "inconclusive" and abs(run.evaluation.lift.value) < 0.15
 
 
+@pytest.mark.slow
 def test_the_policy_that_ships_learns_from_the_test_share_too(hasty_evaluator):
     folded = rlcore.train(offers_config(), FOLDS)
     whole = rlcore.train(offers_config(), FOLDS | {"data.split": {"test": 0}, "run.dir": "whole"})
     assert weights(folded) == weights(whole)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_keeps_the_folds_that_it_has(caplog, hasty_evaluator):
     run = rlcore.train(offers_config(), FOLDS)
     first, *_, last = sorted((run.dir / "folds").iterdir())
@@ -55,6 +59,7 @@ def test_a_stopped_run_keeps_the_folds_that_it_has(caplog, hasty_evaluator):
     assert (first / "weights.safetensors").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_training_further_trains_the_folds_again(hasty_evaluator):
     run = rlcore.train(offers_config(), FOLDS)
     fold = min((run.dir / "folds").iterdir()) / "weights.safetensors"
@@ -63,6 +68,7 @@ def test_training_further_trains_the_folds_again(hasty_evaluator):
     assert fold.read_bytes() != before
 
 
+@pytest.mark.slow
 def test_a_sweep_judges_its_winner_by_folds(hasty_evaluator):
     grid = {"trainer.lr": [0.001, 0.01], "run.steps": [20], "network.hidden": [[16]]}
     found = rlcore.sweep(offers_config(split={"folds": 2}), grid)
@@ -75,6 +81,7 @@ def test_bad_folds_are_refused(split):
         rlcore.Config.load(offers_config(split=split))
 
 
+@pytest.mark.slow
 def test_a_changed_limit_only_calibrates_the_folds_again_and_until_then_they_judge_nothing(
     monkeypatch, hasty_evaluator
 ):

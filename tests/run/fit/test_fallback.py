@@ -41,6 +41,7 @@ def test_spikes_by_hand():
     assert find_spike(np.r_[flat, [3000] * 10], 110, 0.2) == Spike(101, 0.2, 3000, has_ended=False)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("hasty_evaluator")
 @pytest.mark.parametrize(("gamma", "evaluate"), [(0, False), (0.9, False), (0.9, True)])
 def test_a_spike_is_named_and_the_weights_from_before_it_are_shipped(gamma, evaluate):
@@ -55,6 +56,7 @@ class ForgetsItsOwnLoss(Forgets):
         return super().compute_loss(batch, target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Forgets, ForgetsItsOwnLoss])
 def test_weights_that_are_plainly_worse_without_a_spike_are_not_shipped_unless_asked_for(kind):
     config = offers_config(offers(1000), kind) | {"gamma": 0}
@@ -63,6 +65,7 @@ def test_weights_that_are_plainly_worse_without_a_spike_are_not_shipped_unless_a
     assert share_right(rlcore.train(config, SETTINGS | {"run.select": "last"}, overwrite=True)) < 0.7
 
 
+@pytest.mark.slow
 def test_a_loss_that_rises_because_its_target_moves_is_no_reason_to_go_back():
     class Anneals(DQNTrainer):
         def compute_target(self, batch):
@@ -86,6 +89,7 @@ class Surrogate(DQNTrainer):
         return loss - 2 * loss.detach()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("hasty_evaluator")
 @pytest.mark.parametrize("kind", [SwitchesOnATerm, Surrogate])
 def test_nor_is_a_loss_whose_value_says_nothing_of_the_policy(kind):
@@ -97,6 +101,7 @@ def test_nor_is_a_loss_whose_value_says_nothing_of_the_policy(kind):
     assert weights(run) == weights(last) and not run.warnings
 
 
+@pytest.mark.slow
 def test_a_resumed_run_remembers_the_spike_and_the_earlier_weights():
     def stop(step, metrics):
         if step == 180:

@@ -26,6 +26,7 @@ def counted(owner, name):
     return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "ambient", "quota", "expected"),
     [({}, 4, 4, 1), ({"trainer.plain": True}, 4, 4, 1), (WIDE, 3, 4, 3), (WIDE, 4, 2, 2)],
@@ -59,6 +60,7 @@ def test_a_policy_reads_its_own_logs_from_the_store_that_trained_it(trainer, dat
     assert prepare(setup.data, codec, items=items).description.digests == digests
 
 
+@pytest.mark.slow
 def test_train_and_evaluate_prepare_and_summarise_once():
     pq.write_table(offers(), "logs.parquet")
     with counted(_Tally, "__init__") as summaries:
@@ -81,6 +83,7 @@ def test_a_decision_runs_the_towers_once():
     assert passes.call_count == 1
 
 
+@pytest.mark.slow
 def test_training_does_not_import_torchs_compiler():
     code = f"import sys, rlcore; rlcore.train({write_config()!r}); print('torch._dynamo' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

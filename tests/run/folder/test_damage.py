@@ -22,6 +22,7 @@ def judged(tmp_path_factory):
     return rlcore.train(offers_config(), QUICK | {"run.evaluate": True, "run.dir": tmp_path_factory.mktemp("run")})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["weights.safetensors", "trained_on.npy", "policy.json"])
 def test_a_damaged_policy_is_refused(judged, name):
     half_zeroed(shutil.copytree(judged.dir / "policy", "policy") + f"/{name}")
@@ -59,6 +60,7 @@ def test_edited_code_is_refused_but_not_code_with_other_line_ends():
         rlcore.load_policy("policy", allow_code=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["policy/weights.safetensors", "evaluation.json", "details.json", "run.json", "config.yaml"]
 )
@@ -108,6 +110,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("changes", "how"), [({"run.steps": 30}, "resume"), ({"gamma": 0.5}, "overwrite")])
 def test_a_kill_at_any_removal_or_rename_can_be_resumed(monkeypatch, changes, how, hasty_evaluator):
     """Once it is killed, a process changes no more files."""
@@ -140,6 +143,7 @@ def test_a_kill_at_any_removal_or_rename_can_be_resumed(monkeypatch, changes, ho
         assert not list(Path("run").rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_changed_logs_are_noticed_after_an_interrupted_resume():
     def stop(step, metrics):
         raise KeyboardInterrupt
@@ -151,6 +155,7 @@ def test_changed_logs_are_noticed_after_an_interrupted_resume():
     assert "logs_changed" in [each.code for each in rlcore.evaluate("run").findings]
 
 
+@pytest.mark.slow
 def test_a_sweep_names_no_best_among_what_a_refusal_or_a_full_disk_left(cli, monkeypatch, hasty_evaluator):
     config = write_config()
     assert cli("sweep", config, "trainer.lr=0.001,0.00001")[0] == 0

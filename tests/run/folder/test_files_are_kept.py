@@ -28,6 +28,7 @@ def test_clearing_the_cache_spares_folders_with_like_names(cli):
     assert are_intact() and len(list(Path("cache").glob("*/"))) == 2
 
 
+@pytest.mark.slow
 def test_report_replaces_only_pages(cli):
     run, are_intact = rlcore.train(write_config(**{"run.evaluate": True})), mine("notes.txt", "report.html")
     for out in (["--out", "notes.txt"], ["--out", "logs.parquet"], ["--out", "."], [run.dir]):

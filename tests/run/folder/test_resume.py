@@ -54,6 +54,7 @@ def resumed_steps(config, overrides=()):
     return steps
 
 
+@pytest.mark.slow
 def test_stopping_at_any_moment_changes_nothing():
     config, moments = write_config(**LONG), random.Random(0)
     unbroken = rlcore.train(config, ["run.dir=unbroken"])
@@ -86,6 +87,7 @@ def test_stopping_at_any_moment_changes_nothing():
     assert len(list(Path("run/checkpoints").iterdir())) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-3] + b"xyz"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, caplog):
     config = write_config(**{"run.checkpoint_every": 5, "trainer.schedule": "constant"})
@@ -131,6 +133,7 @@ def test_two_runs_cannot_share_a_folder():
         rlcore.train(offers_config(), QUICK, resume=True)
 
 
+@pytest.mark.slow
 def test_init_from_starts_at_the_earlier_policy():
     earlier = rlcore.train(offers_config(trainer="c51"), QUICK | {"run.steps": 100, "trainer.lr": 0.01})
     later = {"run.dir": "later", "run.init_from": earlier.dir, "trainer.lr": 1e-9}
@@ -142,6 +145,7 @@ def test_init_from_starts_at_the_earlier_policy():
         rlcore.train(offers_config(), QUICK | later, overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved", sorted((ROOT / "tests" / "saved").glob("v*/*/config.yaml")), ids=lambda path: "-".join(path.parts[-3:-1])
 )
@@ -166,6 +170,7 @@ def test_a_released_policy_that_wraps_an_ensemble_keeps_its_pessimism():
         assert each.q_values({"x": [-1.0, 0.0, 1.0]}).tolist() == [pytest.approx(row, abs=1e-4) for row in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ensemble", "ensemble_c51", "ensemble_parametric"])
 def test_a_released_ensemble_resumes_with_all_that_it_learned(name):
     """Its further steps follow today's training, which over 20 steps stays near its own release's."""
@@ -191,6 +196,7 @@ def test_a_released_ensemble_resumes_with_all_that_it_learned(name):
     torch.testing.assert_close(found[entry], reached[entry], rtol=0, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reached", [each for each in sorted(RESUMED.iterdir()) if "ensemble" not in each.name], ids=lambda path: path.stem
 )
