@@ -45,6 +45,6 @@ def budget_curves(
         (limit, found), lifted = limits[at], moved(at, np.inf)
         room = solver.levels(lifted)[at] - least[at]
         if room > 0:
-            tariffs = [multipliers, *(moved(at, level) for level in least[at] + _POINTS * room), lifted]
-            points = sorted((point(limit, multipliers) for multipliers in tariffs), key=lambda point: point["used"])
+            candidates = [multipliers, *(moved(at, level) for level in least[at] + _POINTS * room), lifted]
+            points = sorted((point(limit, multipliers) for multipliers in candidates), key=lambda point: point["used"])
             yield {"name": limit.name, "kind": limit.kind, "limit": found.limit, "points": points}

@@ -72,9 +72,9 @@ class DualSolver:
             prices = self._minimise(prices, levels, temperature, ceilings / self._units, tolerance / 4)
             smoothing = self._levels(prices, temperature) - self._levels(prices, self._temperature)
             if (np.abs(smoothing) < tolerance).all():
-                return self._calibrated_multipliers(prices)
+                return self._as_multipliers(prices)
             if tied is None or temperature >= _TIE_TEMPERATURE * self._size:
-                tied = self._calibrated_multipliers(prices, temperature)
+                tied = self._as_multipliers(prices, temperature)
         assert tied
         return tied
 
@@ -113,7 +113,7 @@ class DualSolver:
         shares = torch.bincount(self._cap.flatten(), mass.flatten(), len(self._capped) + 1)[:-1]
         return np.array([*shares.tolist(), *(float((mass * cost).sum()) for cost in self._costs)])
 
-    def _calibrated_multipliers(self, prices: Floats, temperature: float = 0.0) -> Multipliers:
+    def _as_multipliers(self, prices: Floats, temperature: float = 0.0) -> Multipliers:
         caps = len(self._capped)
         by_action = dict(zip(self._capped, prices[:caps].tolist(), strict=True))
         return Multipliers(

@@ -136,12 +136,12 @@ def _leaks(
             imbalanced = [
                 variable.name for variable in drawn if leaks.chance_of_imbalance(variable, decisions) < chance
             ]
-    informative = [variable.name for variable in variables if leaks.gives_away_reward(variable, rewards)]
+    reward_leaks = [variable.name for variable in variables if leaks.gives_away_reward(variable, rewards)]
 
     remove = _REMOVE.format(key=key)
     signs = [
         (following, f"follows from the action. {remove}"),
-        (informative, f"gives away the reward. {remove}"),
+        (reward_leaks, f"gives away the reward. {remove}"),
         (
             imbalanced,
             f"differs between the actions by more than the propensities explain. {remove} If it was known, the "

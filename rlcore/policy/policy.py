@@ -22,9 +22,9 @@ from rlcore.data.features.actions import LabelledActions
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.parts import as_table
 from rlcore.errors import ConfigError, DataError, option
-from rlcore.policy.earlier import lagged_values
+from rlcore.policy.history import lagged_values
 from rlcore.policy.model import PolicyModel
-from rlcore.policy.plain import as_plain, as_row
+from rlcore.policy.row_values import as_plain, as_row
 from rlcore.policy.rows import Answer, Rows, answers, require_columns
 from rlcore.settings import label_text
 

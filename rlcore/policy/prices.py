@@ -31,7 +31,7 @@ class Multipliers(BaseModel):
 
 
 class Prices(nn.Module):
-    """`savings` are Q-functions of each budget's metric, negated. `labels` are as for the `Chooser`."""
+    """`savings` are Q-functions of each budget's metric, negated."""
 
     by_label: Tensor
     is_banned: Tensor

@@ -21,7 +21,7 @@ from rlcore.data.store.action_space import compact, padded_state
 from rlcore.data.store.store import chunks
 from rlcore.errors import ConfigError, DataError, listing, suggestion
 from rlcore.policy.chooser import Choice, Chooser
-from rlcore.policy.earlier import TableHistory
+from rlcore.policy.history import TableHistory
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.unfamiliar import count_unknown, warn_of_lost_zeros, warn_of_unknown
 
@@ -57,7 +57,7 @@ class Rows:
 
 
 Answer = Callable[[Rows], dict[str, pa.Array]]
-Mask = str | dict[str, str]  # a column of lists, or boolean columns by action
+MaskColumns = str | dict[str, str]  # a column of lists, or boolean columns by action
 
 
 def require_columns(columns: Sequence[str], have: Any) -> None:
@@ -110,7 +110,7 @@ def _bare_rows(count: int) -> Iterator[pa.RecordBatch]:
     return (pa.record_batch({ROW: np.arange(part.start, part.stop)}) for part in chunks(count))
 
 
-def _mask_columns(model: PolicyModel, logs: Logs, allowed: str | None) -> list[Mask]:
+def _mask_columns(model: PolicyModel, logs: Logs, allowed: str | None) -> list[MaskColumns]:
     """The one that lists each row's actions, and any that narrows them. `allowed` may stand in for the logs' own."""
     own = model.codec.allowed_column
     if allowed is None:
@@ -159,7 +159,7 @@ def _no_answers(model: PolicyModel, kept: Types, answer: Answer) -> pa.RecordBat
 
 
 def _with_actions(
-    model: PolicyModel, features: Tensor, raw: pa.RecordBatch, masks: Sequence[Mask], problems: Problems
+    model: PolicyModel, features: Tensor, raw: pa.RecordBatch, masks: Sequence[MaskColumns], problems: Problems
 ) -> Rows | None:
     report = problems.reporter(raw)
     offers = [model.codec.offer(raw, mask, report) for mask in masks]
@@ -180,7 +180,7 @@ def _offering_all(model: PolicyModel, features: Tensor) -> Rows:
     return Rows(State(features, model.items), everything, model.codec.actions.spelt, places, places)
 
 
-def _offering(model: PolicyModel, features: Tensor, offer: Offer, raw: pa.RecordBatch, mask: Mask) -> Rows:
+def _offering(model: PolicyModel, features: Tensor, offer: Offer, raw: pa.RecordBatch, mask: MaskColumns) -> Rows:
     actions = model.codec.actions
     if not model.codec.parametric:
         return replace(_offering_all(model, features), allowed=torch.from_numpy(offer.mask(len(model.codec.labels))))

@@ -42,7 +42,7 @@ class _Description(BaseModel):
     bcq_threshold: float
     choice: PolicyConfig
     tariff: Multipliers | None = None
-    savings: list[dict[str, Any]] = []  # recipes
+    savings: list[dict[str, Any]] = []  # recipes of the negated costs' Q-functions. Saved keys never change.
     checksums: dict[str, str] = {}  # of the other files. Format 1 has none, and format 2 none of the code
     code_files: list[str] = []
     checksum: str = ""  # of all the above; formats 1 and 2 have none

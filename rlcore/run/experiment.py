@@ -17,7 +17,7 @@ from rlcore.policy.policy import Policy, model_of
 from rlcore.policy.saving import reloading_fault
 from rlcore.run.config.config import Config, ConfigSource, Overrides
 from rlcore.run.evaluate.judging import judge_model, judge_rule
-from rlcore.run.fit.rollout import for_rollout
+from rlcore.run.fit.rollout import deployable_policy
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads
 from rlcore.training.trainer import Trainer
@@ -110,7 +110,7 @@ class Experiment:
         """The policy that `trainer` has learned so far, as a copy on the CPU, under the `policy` section's limits."""
         if warning := trainer.full_objective.watch.untrained_policy():
             logger.warning("%s", warning)
-        return Policy(for_rollout(self._setup, self._setup.model(trainer)))
+        return Policy(deployable_policy(self._setup, self._setup.model(trainer)))
 
     @threads(1)
     def evaluate(self, policy: Policy | Rule) -> Evaluation:

@@ -22,7 +22,7 @@ from rlcore.run.evaluate.evaluating import write_verdict
 from rlcore.run.fit.checkpoints import Checkpoint, Checkpoints
 from rlcore.run.fit.fitting import Fit, fit
 from rlcore.run.fit.observers import Observer, load_observer
-from rlcore.run.fit.rollout import kept_policy, rolled_out
+from rlcore.run.fit.rollout import deployable_fit, kept_policy
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads, threads_for
 from rlcore.run.folder.curves import add_warnings
@@ -226,8 +226,8 @@ def _begin(
 
 
 def _finish(folder: RunFolder, setup: Setup, identity: dict, fitted: Fit, faults: list[str], judge: bool) -> Run:
-    is_own = setup.config.policy.budget and folder.status().get("policy") == policy_digest(folder.policy)
-    fitted = rolled_out(setup, fitted, earlier=kept_policy(folder.policy) if is_own else None)
+    can_reuse_costs = setup.config.policy.budget and folder.status().get("policy") == policy_digest(folder.policy)
+    fitted = deployable_fit(setup, fitted, earlier=kept_policy(folder.policy) if can_reuse_costs else None)
     for warning in fitted.warnings:
         logger.warning("%s", warning)
     add_warnings(folder.tensorboard, setup.config.run.steps, fitted.warnings)

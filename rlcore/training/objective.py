@@ -61,11 +61,11 @@ def _compiled(loss: Callable[[Batch], Tensor], device: torch.device) -> Callable
 
 class Objective:
     def __init__(
-        self, hooks: Hooks, task: Task, regularizers: list[Regularizer], watch: Watch, has_opted_in: bool
+        self, hooks: Hooks, task: Task, regularizers: list[Regularizer], watch: Watch, learns_returns: bool
     ) -> None:
         """`regularizers` are those of the trainer's options. Each trained network may add one.
 
-        With `has_opted_in`, the hooks' `mean_of_target` holds for their loss.
+        With `learns_returns`, the hooks' `mean_of_target` holds for their loss.
         """
         self._hooks, self._task, self.watch = hooks, task, watch
         self._networks = [module for module in hooks.modules.modules() if isinstance(module, QNetwork)]
@@ -76,7 +76,7 @@ class Objective:
         if task.compile and of_networks:
             logger.warning(_NOT_COMPILED)
         self._compiled = _compiled(self.loss, task.device) if task.compile and not of_networks else None
-        self.has_opted_in = has_opted_in
+        self.learns_returns = learns_returns
 
     def _networks_regularizers(self) -> Iterator[Regularizer]:
         task = self._task
@@ -104,7 +104,7 @@ class Objective:
         target, losses = self.target_and_losses(batch)
         self.watch.note_losses(batch, losses)
         hooks.log("loss", batch.weight * losses)
-        target_mean = hooks.mean_of_target(target) if self.has_opted_in else None
+        target_mean = hooks.mean_of_target(target) if self.learns_returns else None
         weights = batch.weight
         for regularizer in self.regularizers:
             factor = regularizer.row_weights(batch, target_mean)

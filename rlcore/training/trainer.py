@@ -83,10 +83,10 @@ class Trainer:
         self.optimizer = self.build_optimizer()
         self._descent = optimizers.OptimizerStep(self.optimizer, _trainable(self.modules), config)
         watch = Watch(self.policy_network, task.holds_test_rows)
-        self.full_objective = Objective(self, task, list(self._option_regularizers()), watch, self._opts_in())
+        self.full_objective = Objective(self, task, list(self._option_regularizers()), watch, self._learns_returns())
 
     @classmethod
-    def _opts_in(cls) -> bool:
+    def _learns_returns(cls) -> bool:
         """What a class says of its own target and loss need not hold for a subclass's."""
         changes = ("compute_target", "compute_loss", "build_head", "build_network")
         return cls.mean_of_target is not Trainer.mean_of_target and not overrides_after(cls, "mean_of_target", *changes)

@@ -114,6 +114,16 @@ def test_the_callers_default_dtype_changes_no_answer(kind, quick):
         torch.set_default_dtype(torch.float32)
 
 
+def test_candidates_of_two_numbers_are_not_taken_for_a_map():
+    offered = [[1.0, 2.0], [1.0, 3.0]]
+    logs = pa.table(
+        {"x": np.arange(40.0), "action": offered * 20, "offered": [offered] * 40, "reward": [0.0, 1.0] * 20}
+    )
+    data = {"path": logs, "features": ["x"], "action": "action", "allowed_actions": "offered", "reward": "reward"}
+    policy = fit({"data": data, "trainer": {"type": "parametric_dqn"}}, QUICK)
+    assert policy.act({"x": 1.0}, allowed=list(map(tuple, offered))) == policy.act({"x": 1.0}, allowed=offered)
+
+
 def test_nothing_that_a_policy_hands_out_is_its_own():
     logs = offers().append_column("hour", pa.array([9] * 600))
     policy = fit(offers_config(logs, action=["action", "hour"], allowed_actions=None, propensity=None), QUICK)

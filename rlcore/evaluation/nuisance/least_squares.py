@@ -28,18 +28,20 @@ class Moments(NamedTuple):
     cross: Tensor  # [F, F]: sum weight phi next_phi^T
 
     @classmethod
-    def zero(cls) -> "Moments":
-        return cls(*torch.zeros(2, 1, 1, dtype=torch.float64))
+    def zero(cls, features: int = 1) -> "Moments":
+        """The default broadcasts to any number of features, once a batch is included."""
+        return cls(*torch.zeros(2, features, features, dtype=torch.float64))
 
     def including(self, batch: FeatureBatch) -> "Moments":
         weighted = batch.phi.T * batch.weight
         return Moments(self.gram + weighted @ batch.phi, self.cross + weighted @ batch.next_phi)
 
     def stable_ridge(self, least: float, largest_eigenvalue: float = 1.0) -> Tensor:
-        """[F, F]: a ridge penalty on every feature but the constant, in rows.
+        """[F, F]: a ridge penalty in rows, of which the constant feature gets next to none at first.
 
         Off-policy, the fixed point of the projected Bellman operator need not be stable. So the ridge grows from
-        `least` until the operator's eigenvalues are all smaller in size than `largest_eigenvalue`.
+        `least` until the operator's eigenvalues are all smaller in size than `largest_eigenvalue`. Thirty rounds take
+        it far past any number of rows.
         """
         ridge = torch.full((len(self.gram),), least, dtype=torch.float64)
         ridge[0] = 1e-6 * (self.gram[0, 0] + 1)

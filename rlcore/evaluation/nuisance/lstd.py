@@ -105,13 +105,15 @@ class _Fold:
 
         return lstd(map(batch, pieces(np.arange(len(chosen)))), _VALUE_RIDGE)
 
-    def intentions(self, features: Tensor, chosen: Tensor) -> Tensor:
+    def policy_features(self, features: Tensor, chosen: Tensor) -> Tensor:
         """The leading functions of the state, times what the policy does there."""
         assert self.basis
         return _outer(features[:, : self.basis.leading], self._action_components(chosen)[:, 1:])
 
     def _phi(self, features: Tensor, actions: Tensor, chosen: Tensor) -> Tensor:
-        return torch.cat([_outer(features, self._action_components(actions)), self.intentions(features, chosen)], 1)
+        return torch.cat(
+            [_outer(features, self._action_components(actions)), self.policy_features(features, chosen)], 1
+        )
 
 
 def _outer(states: Tensor, actions: Tensor) -> Tensor:
@@ -166,7 +168,7 @@ class LinearModel:
             features = fold.own.features[at]
             if fold.basis and not self._history_matters:
                 features = fold.basis.without_history(features)
-            return torch.cat([features, fold.intentions(features, chosen[at]), value[at, None]], 1)
+            return torch.cat([features, fold.policy_features(features, chosen[at]), value[at, None]], 1)
 
         flow = torch.from_numpy(logged.weight[rows] * weights)
         discount = torch.from_numpy(logged.censored_discount[rows])

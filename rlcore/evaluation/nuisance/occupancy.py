@@ -39,7 +39,7 @@ def linear_occupancy(logged: Episodes, psi: Basis, weights: Floats) -> Occupancy
     def following(rows: np.ndarray) -> Tensor:
         return psi[(rows + 1) % len(logged)] * torch.from_numpy(logged.survival[rows, None]).float()
 
-    moments = Moments.zero()
+    moments = Moments.zero(psi.width)
     for rows in informative:
         moments = moments.including(FeatureBatch(psi[rows], following(rows), torch.from_numpy(weights[rows]).float()))
     ridge = moments.stable_ridge(_RIDGE, largest_eigenvalue=_MOST_GROWTH ** (1 / max(steps, 1)))

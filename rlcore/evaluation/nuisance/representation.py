@@ -21,7 +21,7 @@ HIDDEN, EMBEDDING = (32, 32), 8
 _SHARP = (False, True)  # a smooth MLP, and one for thresholds
 _PENALTY = 0.5
 _MOST_ONE_HOT_ACTIONS, _ACTION_WIDTH = 12, 8
-_BATCH, _FEWEST_STEPS, _MOST_STEPS, _STEPS_FOR_ROOT_ROWS = 256, 100, 500, 2.5
+_BATCH, _FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_SQRT_ROW = 256, 100, 500, 2.5
 _ROUNDS, _LAMBDA = 4, 0.7  # of the returns that it learns: first the logged ones, then its own lambda-returns
 _LEAST_NOISE = 0.03  # of a target's spread
 
@@ -42,7 +42,7 @@ def batched_mlp_for(covariates: Covariates, features: Tensor, sharp: tuple[bool,
 
 
 def steps_for(rows: int) -> int:
-    return int(np.clip(_STEPS_FOR_ROOT_ROWS * np.sqrt(rows), _FEWEST_STEPS, _MOST_STEPS)) if rows else 0
+    return int(np.clip(_STEPS_PER_SQRT_ROW * np.sqrt(rows), _FEWEST_STEPS, _MOST_STEPS)) if rows else 0
 
 
 def descend(

@@ -72,8 +72,8 @@ class SuccessorFeatures:
     def __call__(self, pi: ActionProbabilities) -> Basis:
         """Some of its functions are times what `pi` does in the state."""
         choices, (features, leading, factors) = self._dense(pi), self._features
-        intentions = (choices[:, 1:, None] * leading[:, None]).flatten(1)
-        stored = torch.cat([torch.ones(len(choices), 1), _standardised(choices), features, intentions], 1)
+        policy_features = (choices[:, 1:, None] * leading[:, None]).flatten(1)
+        stored = torch.cat([torch.ones(len(choices), 1), _standardised(choices), features, policy_features], 1)
         stored[:, 1:] -= stored[:, 1:].mean(0)
         return Basis(stored, factors, self._pairs)
 

@@ -42,8 +42,10 @@ def unsupported_shares(
         terms = (mass, ratio, ratio**2, weight * mass)
         return np.array([[np.bincount(kind, term, most_kinds) for term in terms] for kind in choices.kinds])
 
-    expected, found, squares, weights = np.swapaxes(sum(map(sums_by_kind, _choices(covariates, pi, behaviour))), 0, 1)
-    usual_weight = quotient(weights, expected)
+    expected, found, squares, weighted_mass = np.swapaxes(
+        sum(map(sums_by_kind, _choices(covariates, pi, behaviour))), 0, 1
+    )
+    usual_weight = quotient(weighted_mass, expected)
     usual_ratio = np.divide(squares, found, out=usual_weight / small_propensity, where=found > 0)
     error = np.sqrt(np.maximum(squares, expected * np.maximum(usual_ratio, usual_weight)))
     is_short = expected - found > SHORTFALL_ERRORS * error

@@ -177,8 +177,8 @@ class TabularModel:
     def _moves(self, weight: Floats) -> sparse.csr_array:
         """A truncated row shows that its episode went on, but not where; the pair's other rows say that."""
         logged, pairs = self._logged, self.pairs
-        informative = weight * (logged.decided & ~self._recurrence.timed_out)
-        going_on = means_by(pairs.pair, logged.discount, informative)
+        decided_weight = weight * (logged.decided & ~self._recurrence.timed_out)
+        going_on = means_by(pairs.pair, logged.discount, decided_weight)
         linked = np.flatnonzero(weight * logged.censored_discount)
         pair, arrivals = pairs.pair[linked], weight[linked] * logged.discount[linked]
         chances = going_on[pair] * arrivals / np.bincount(pair, arrivals)[pair]

@@ -21,7 +21,7 @@ from rlcore.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_STEPS_OF_LARGE_BATCHES = 500, 2000, 1500
-_STEPS_FOR_ROOT_ROWS = 7  # times the square root of the training rows
+_STEPS_PER_SQRT_ROW = 7  # times the square root of the training rows
 _LARGE_LOGS = 100_000  # training rows, from which the noise of a batch costs more than the time of a larger one
 
 
@@ -106,7 +106,7 @@ def _defaults_from_logs(config: Config, store: Store) -> Iterator[Default]:
 
 def _steps(config: Config, batch_size: int, rows: int, is_sequential: bool) -> int:
     trainer, usual = config.trainer, RunConfig()
-    steps = _STEPS_FOR_ROOT_ROWS * math.sqrt(rows) * (1.5 if is_sequential else 1)
+    steps = _STEPS_PER_SQRT_ROW * math.sqrt(rows) * (1.5 if is_sequential else 1)
     steps = min(max(steps, _FEWEST_STEPS), _MOST_STEPS if rows <= _LARGE_LOGS else _MOST_STEPS_OF_LARGE_BATCHES)
     # Settings that learn more slowly than the defaults get the steps to make up for it.
     slowdowns = [ENSEMBLE_LEARNING["lr"] / trainer.lr, math.sqrt(usual.batch_size / batch_size / trainer.accumulate)]

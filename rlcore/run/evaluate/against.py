@@ -34,7 +34,7 @@ class ComparedRun:
 def paired(
     ours: ComparedRun, theirs: ComparedRun, data: DataConfig, split: str | None, allow_code: bool
 ) -> tuple[FoldPolicies, FoldPolicies, list[Diagnosis]]:
-    """The two panels, whose test split is all that may be judged: of our `split`, or of all the logs."""
+    """Both runs' policies, whose test split is all that may be judged: of our `split`, or of all the logs."""
     _require_same_problem(ours, theirs)
     their_data = data.model_copy(update={key: getattr(theirs.objective.data, key) for key in _OF_THE_STATE})
     segments = ours.objective.evaluation.segments

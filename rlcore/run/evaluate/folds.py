@@ -15,7 +15,7 @@ from rlcore.policy.model import PolicyModel
 from rlcore.policy.saving import damage_in, policy_digest, read_policy, saved_choice, write_policy
 from rlcore.run.evaluate.fold_policies import FoldPolicies
 from rlcore.run.fit.fitting import fit
-from rlcore.run.fit.rollout import for_rollout, kept_policy
+from rlcore.run.fit.rollout import deployable_policy, kept_policy
 from rlcore.run.fit.setup import Setup
 from rlcore.run.folder.folder import RunFolder
 from rlcore.training.workers import Workers
@@ -25,7 +25,7 @@ _TEST = flags.SPLITS.index("test")
 
 
 def episode_folds(store: Store, split: SplitConfig) -> Indices:
-    """Like its split, a group's fold depends only on its id and the seed; but not on its split."""
+    """A group's fold depends only on its id and the seed, independently of its split."""
     assert split.folds
     return (unit_interval(mix(store.episode_group), split.seed) * split.folds).astype(np.int64)
 
@@ -54,9 +54,9 @@ def fit_folds(folder: RunFolder, setup: Setup) -> Iterator[PolicyModel]:
                 f"data.split.folds: without fold {at + 1}, no group is left to train on. Log more groups, or for a "
                 "few long streams set data.split.by to time in place of folds."
             )
-        own = Setup(setup.config, store)
+        own = Setup(setup.config, store, saved=setup.config.to_dict())  # with the run's defaults, not its own rows'
         logger.info("%s for fold %d of %d.", "Calibrating" if kept else "Training", at + 1, len(places))
-        policy = for_rollout(own, kept or _trained(own), earlier=kept)
+        policy = deployable_policy(own, kept or _trained(own), earlier=kept)
         write_policy(policy, place)
         yield policy
 

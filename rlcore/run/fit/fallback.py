@@ -66,7 +66,7 @@ class Fallback:
         if not self._weights or self._gains().mean() <= 0:
             self.step, self._weights = self._trainer.steps_done, _copy_of(self._trainer.modules)
 
-    def explains_spike(self) -> bool:
+    def confirms_spike(self) -> bool:
         """Whether the kept weights, with their own targets, have far less loss. If not, the hooks have raised it."""
         if not self._weights:
             return True
@@ -108,7 +108,7 @@ class Fallback:
     def _row_losses(self) -> np.ndarray:
         """In loss units. A distribution's loss may overfit in its shape alone, so the TD error is used if it can be."""
         monitor, trainer = self._monitor, self._trainer
-        if trainer.full_objective.has_opted_in:
+        if trainer.full_objective.learns_returns:
             losses = np.square(monitor.td_errors() / trainer.scale.spread)
         else:
             losses = monitor.row_losses(monitor.watched) / trainer.loss_unit

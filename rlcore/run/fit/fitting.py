@@ -89,8 +89,10 @@ def fit(
             )
             if recorder and validation:
                 recorder.record(step, metrics, seconds, validated, validation.checkpoint)
-            wishes = [bool(stop.signal), bool(validation and validation.out_of_patience)]
-            stopping, out_of_patience = workers.sum(torch.tensor(wishes, device=trainer.task.device).float()).tolist()
+            stop_flags = [bool(stop.signal), bool(validation and validation.out_of_patience)]
+            stopping, out_of_patience = workers.sum(
+                torch.tensor(stop_flags, device=trainer.task.device).float()
+            ).tolist()
             is_due = stopping or out_of_patience or step % run.checkpoint_every == 0 or step == run.steps
             if recorder and validation and is_due:
                 recorder.keep(validation.checkpoint())
@@ -120,7 +122,9 @@ class _Validation:
 
     @property
     def out_of_patience(self) -> bool:
-        return bool(self._selector and self._run.patience and self._selector.looks_since_best >= self._run.patience)
+        return bool(
+            self._selector and self._run.patience and self._selector.validations_since_best >= self._run.patience
+        )
 
     def validate(self) -> ValidationResult:
         step, validated = self._trainer.steps_done, self._monitor.validate()
@@ -135,11 +139,11 @@ class _Validation:
 
     def _spike(self) -> Spike | None:
         spike = find_spike(self.losses, self._trainer.steps_done, self._trainer.loss_unit)
-        return spike if spike and (spike.has_ended or self._fallback.explains_spike()) else None
+        return spike if spike and (spike.has_ended or self._fallback.confirms_spike()) else None
 
     def _has_run_away(self) -> bool:
         """Only the values of a trainer that opted in are known to be returns."""
-        return self._trainer.full_objective.has_opted_in and impossible_share(self._monitor) > RUNAWAY_SHARE
+        return self._trainer.full_objective.learns_returns and impossible_share(self._monitor) > RUNAWAY_SHARE
 
     def checkpoint(self) -> Checkpoint:
         best_weights, facts = self._selector.state() if self._selector else ({}, None)
@@ -156,9 +160,9 @@ class _Validation:
         policy, spike = self._setup.model(self._trainer), self._spike()
         warnings = [spike.warning()] if spike else []
         warnings += training_faults(self._monitor, selector.last if selector else None)
-        if run.select == "best" and (earlier := self._plainly_better_than(policy, spike)):
+        earlier = self._plainly_better_than(policy, spike) if run.select == "best" else None
+        if earlier:
             policy, step = earlier, self._fallback.step
-            warnings.append(f"The last weights are plainly worse than those of step {step:,}, so they are not shipped.")
             if selector:
                 selector.validate(policy.chooser, step)
         elif not spike:
@@ -170,10 +174,12 @@ class _Validation:
                 "Shipping the weights of step %s, which are clearly better on the validation split than the last.",
                 f"{step:,}",
             )
+        if earlier and step != self._trainer.steps_done:
+            warnings.append(f"The last weights are plainly worse than those of step {step:,}, so they are not shipped.")
         return Fit(policy, step, score.estimate if score else None, warnings)
 
     def _plainly_better_than(self, last: PolicyModel, spike: Spike | None) -> PolicyModel | None:
-        """The policy of the weights that are kept to fall back on, if it is."""
+        """The fallback's policy if it is plainly better than `last`, and otherwise None."""
         fallback = self._fallback
         has_diverged = (spike and not spike.has_ended) or self._has_run_away()
         has_lower_loss = fallback.has_plainly_lower_loss()
@@ -181,7 +187,7 @@ class _Validation:
             return None
         with fallback.restored():
             earlier = self._setup.model(self._trainer)
-        if has_diverged or (has_lower_loss and self._trainer.full_objective.has_opted_in):
+        if has_diverged or (has_lower_loss and self._trainer.full_objective.learns_returns):
             return earlier
         # A network that a spike has flattened fits its own flat targets, and a surrogate loss's value means nothing.
         judge = Selector(self._setup.transitions, self._setup.config.data.memory_limit)

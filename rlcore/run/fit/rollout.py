@@ -41,23 +41,23 @@ def kept_policy(folder: Path) -> PolicyModel | None:
         return None
 
 
-def for_rollout(setup: Setup, model: PolicyModel, earlier: PolicyModel | None = None) -> PolicyModel:
+def deployable_policy(setup: Setup, model: PolicyModel, earlier: PolicyModel | None = None) -> PolicyModel:
     """`model` under the whole of the config's `policy` section. What an `earlier` one learned of costs is kept."""
     trained, config = model.chooser, setup.config.policy
     limits = limits_of(config, setup.store)
-    prices = _unset_prices(setup, limits, _learned_negated_costs(earlier)) if limits else None
+    prices = _zero_prices(setup, limits, _learned_negated_costs(earlier)) if limits else None
     chooser = Chooser(trained.network, trained.imitator, trained.bcq_threshold, config, prices).eval()
     return replace(
         model, chooser=chooser.priced(_calibrated_multipliers(setup, chooser, limits)) if limits else chooser
     )
 
 
-def rolled_out(setup: Setup, fitted: Fit, earlier: PolicyModel | None) -> Fit:
+def deployable_fit(setup: Setup, fitted: Fit, earlier: PolicyModel | None) -> Fit:
     """With the validation value and the warnings of the policy that ships."""
     config = setup.config
     if config.policy == config.policy.for_training():
         return fitted
-    policy, value = for_rollout(setup, fitted.policy, earlier), None
+    policy, value = deployable_policy(setup, fitted.policy, earlier), None
     if fitted.validation_value:
         selector = Selector(setup.transitions, config.data.memory_limit)
         selector.validate(policy.chooser, fitted.step)
@@ -73,15 +73,17 @@ def _learned_negated_costs(model: PolicyModel | None) -> dict[str, QFunction]:
     return dict(zip(model.chooser.config.budget, model.chooser.prices.networks, strict=True))
 
 
-def _unset_prices(setup: Setup, limits: list[Limit], learned: dict[str, QFunction]) -> Prices:
+def _zero_prices(setup: Setup, limits: list[Limit], learned: dict[str, QFunction]) -> Prices:
     caps, budgets = [limit for limit in limits if limit.is_cap], [limit for limit in limits if not limit.is_cap]
     multipliers = Multipliers(
         by_action={cap.place: 0.0 for cap in caps},
         by_cost=[0.0] * len(budgets),
         banned=[cap.place for cap in caps if not cap.amount],
     )
-    savings = [learned[budget.name] if budget.name in learned else _negated_cost(setup, budget) for budget in budgets]
-    return Prices(multipliers, savings, len(setup.store.codec.labels))
+    negated_costs = [
+        learned[budget.name] if budget.name in learned else _negated_cost(setup, budget) for budget in budgets
+    ]
+    return Prices(multipliers, negated_costs, len(setup.store.codec.labels))
 
 
 def _negated_cost(setup: Setup, budget: Limit) -> QFunction:

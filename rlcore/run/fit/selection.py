@@ -76,7 +76,7 @@ class Selector:
         self.last: Score | None = None
         self.best: Score | None = None
         self.best_step = 0
-        self.looks_since_best = 0
+        self.validations_since_best = 0
         self._best_weights: dict[str, Tensor] = {}
 
     def validate(self, chooser: Chooser, step: int) -> ValidationResult:
@@ -85,9 +85,9 @@ class Selector:
             return ValidationResult({}, {})
         pi = network_probabilities(chooser, self._transitions, evaluator.sample.steps.rows)
         self.last = _score(evaluator, pi)
-        self.looks_since_best += self.last.trusted
+        self.validations_since_best += self.last.trusted
         if self.best is None or self.last.cautious_value > self.best.cautious_value:
-            self.best, self.best_step, self.looks_since_best = self.last, step, 0
+            self.best, self.best_step, self.validations_since_best = self.last, step, 0
             self._best_weights = {name: tensor.cpu().clone() for name, tensor in chooser.state_dict().items()}
 
         steps = evaluator.steps.single_steps(pi)
@@ -123,11 +123,14 @@ class Selector:
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         scores = {"best": _to_json(self.best), "last": _to_json(self.last)}
-        return self._best_weights, scores | {"best_step": self.best_step, "looks_since_best": self.looks_since_best}
+        return self._best_weights, scores | {
+            "best_step": self.best_step,
+            "looks_since_best": self.validations_since_best,
+        }
 
     def load_state(self, weights: dict[str, Tensor], facts: dict[str, Any]) -> None:
         self.best, self.last = _from_json(facts["best"]), _from_json(facts["last"])
-        self.best_step, self.looks_since_best = facts["best_step"], facts["looks_since_best"]
+        self.best_step, self.validations_since_best = facts["best_step"], facts["looks_since_best"]
         self._best_weights = weights
 
 

@@ -62,11 +62,11 @@ class Curves:
         _append(self._path, 0, _text("config", config))
         _append(self._path, 0, _layout())
 
-    def write(self, step: int, validated: ValidationResult) -> None:
+    def write(self, step: int, summaries: ValidationResult) -> None:
         summary = Summary(
-            value=[Summary.Value(tag=tag, simple_value=value) for tag, value in validated.scalars.items()]
+            value=[Summary.Value(tag=tag, simple_value=value) for tag, value in summaries.scalars.items()]
         )
-        for tag, (values, weights) in validated.histograms.items():
+        for tag, (values, weights) in summaries.histograms.items():
             if len(values) and np.isfinite(values).all():
                 summary.value.add(tag=tag, histo=_histogram(np.asarray(values, np.float64), weights))
         for value in summary.value:

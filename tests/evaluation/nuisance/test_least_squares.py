@@ -46,3 +46,7 @@ def test_the_ridge_grows_until_the_fixed_point_is_stable():
     """The second feature triples at every step, so the ridge r must bring 3 / (1 + r) under 1."""
     moments = Moments(torch.eye(2, dtype=torch.float64), torch.diag(torch.tensor([0.5, 3.0], dtype=torch.float64)))
     assert moments.stable_ridge(0.25)[1, 1] == 4 and moments.stable_ridge(2.5)[1, 1] == 2.5
+
+
+def test_no_rows_give_a_system_of_the_full_size():
+    assert Moments.zero(3).stable_ridge(1.0).shape == (3, 3)

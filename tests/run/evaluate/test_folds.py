@@ -93,7 +93,7 @@ def test_a_changed_limit_only_calibrates_the_folds_again_and_until_then_they_jud
 
     capped = settings | {"policy.max_share.b": 0.1}
     with (
-        mock.patch("rlcore.run.evaluate.folds.for_rollout", side_effect=KeyboardInterrupt),
+        mock.patch("rlcore.run.evaluate.folds.deployable_policy", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         rlcore.train(config, capped, resume=True)
@@ -101,3 +101,14 @@ def test_a_changed_limit_only_calibrates_the_folds_again_and_until_then_they_jud
         rlcore.evaluate(run)
     found = rlcore.train(config, capped, resume=True).evaluation
     assert found == rlcore.evaluate(run) and found.action_shares["b"] < 0.2 < run.evaluation.action_shares["b"]
+
+
+@pytest.mark.slow
+def test_folds_train_with_the_runs_own_defaults_as_they_would_after_a_resume():
+    with (
+        mock.patch("rlcore.run.evaluate.folds.fit", side_effect=KeyboardInterrupt) as fit,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        rlcore.train(offers_config(offers(1200), split={"folds": 2}), {"run.validate_every": 1000})
+    setup = fit.call_args.args[0]
+    assert len(setup.store.train) < 2000 and setup.config.run.steps == 600  # on its own rows it would get 500

@@ -19,7 +19,7 @@ from rlcore.data.problems import FILE, Problems, Report
 from rlcore.data.reading.logs import Logs
 from rlcore.data.sorting import ID, order_keys, with_sort_keys
 from rlcore.errors import DataError, listing
-from rlcore.policy.plain import as_plain, as_row
+from rlcore.policy.row_values import as_plain, as_row
 
 
 class TableHistory:

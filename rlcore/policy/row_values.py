@@ -37,7 +37,8 @@ def as_plain(value: Any, has_fields: bool = False) -> Any:
         return [as_plain(item, has_fields) for item in array] if array.ndim else as_plain(array[()], has_fields)
     if has_fields and hasattr(value, "_asdict"):
         value = value._asdict()
-    if isinstance(value, list) and value and all(type(item) is tuple and len(item) == 2 for item in value):
+    are_pairs = isinstance(value, list) and all(type(item) is tuple and len(item) == 2 for item in value)
+    if are_pairs and value and (has_fields or isinstance(value[0][0], str)):
         value = dict(value)  # as Arrow spells a map
     if isinstance(value, Mapping):
         return {label_text(key): as_plain(item, has_fields) for key, item in value.items()}
