@@ -181,15 +181,16 @@ class _Validation:
     def _plainly_better_than(self, last: PolicyModel, spike: Spike | None) -> PolicyModel | None:
         """The fallback's policy if it is plainly better than `last`, and otherwise None."""
         fallback = self._fallback
-        has_diverged = (spike and not spike.has_ended) or self._has_run_away()
+        has_diverged = spike and not spike.has_ended
         has_lower_loss = fallback.has_plainly_lower_loss()
-        if not (fallback.step and (has_diverged or has_lower_loss or spike)):
+        if not (fallback.step and (spike or has_lower_loss or self._has_run_away())):
             return None
         with fallback.restored():
             earlier = self._setup.model(self._trainer)
         if has_diverged or (has_lower_loss and self._trainer.full_objective.learns_returns):
             return earlier
-        # A network that a spike has flattened fits its own flat targets, and a surrogate loss's value means nothing.
+        # Otherwise only the policies' values can tell: a network that a spike has flattened fits its own flat targets,
+        # runaway values may still rank the actions well, and a surrogate loss's value means nothing.
         judge = Selector(self._setup.transitions, self._setup.config.data.memory_limit)
         return earlier if judge.clearly_prefers(earlier.chooser, last.chooser) else None
 
