@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.ndimage import median_filter
+from scipy.ndimage import minimum_filter
 
 import rlcore
 from benchmarks.noisy.drawn import Drawn
 from benchmarks.tools import kept, print_table, scratch
 
 TRAINERS = ["dqn", "parametric_dqn", "c51", "qr_dqn", "iqn"]
-MOST_RISE = 5.0  # of the loss, as a median of five steps, over its median in the hundred before
+MOST_RISE = 5.0  # of the loss in five steps running, which outlying rewards do not give, over its median before
 MOST_EXCESS = 1.0  # of the first states' mean value over the true optimum, in standard deviations of the logged returns
 
 
@@ -32,7 +32,7 @@ def watch(seed: int, folder: Path) -> dict[str, Any]:
         problem.config(logs, trainer), settings, overwrite=True, observers=[lambda _, metrics: steps.append(metrics)]
     )
     losses = np.array([each["train/loss"] for each in steps])
-    before = [np.median(losses[max(0, at - 100) : max(at, 20)]) for at in range(len(losses))]
+    before = [np.median(losses[max(0, at - 100) : at]) for at in range(1, len(losses))]
     q_values = run.policy.q_values(problem.fresh_states)
     promised = q_values[:: problem.levels].max(1).mean()  # every episode begins at level 0
     discounted = logs["reward"].to_numpy() * problem.gamma ** logs["step"].to_numpy()
@@ -40,7 +40,7 @@ def watch(seed: int, folder: Path) -> dict[str, Any]:
     return {
         "trainer": trainer,
         "rows": len(logs),
-        "rise": float((median_filter(losses, 5) / before).max()),
+        "rise": float((minimum_filter(losses, 5)[1:] / before).max()),
         "excess": float((promised - problem.best_value) / returns.std()),
         "warned": any(word in each for each in run.warnings for word in ("spiked", "run away")),
         "score": problem.score(q_values.argmax(1)),
