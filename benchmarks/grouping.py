@@ -20,8 +20,8 @@ from rlcore.evaluation.sample.probabilities import network_probabilities
 from rlcore.evaluation.verdict.evaluator import Evaluator
 
 FITTING = {
-    "networks": "rlcore.evaluation.nuisance.lstd.Representation",
-    "last layers": "rlcore.evaluation.nuisance.lstd._Fold.theta",
+    "networks": "rlcore.evaluation.nuisance.linear.Representation",
+    "last layers": "rlcore.evaluation.nuisance.linear_fold.LinearFold.solve",
 }
 
 

@@ -13,6 +13,7 @@ from rlcore.data import values
 from rlcore.data.prepare.pipeline import prepare
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.transitions import Transitions
+from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Estimate
 from rlcore.evaluation.sample.episodes import load_sample
 from rlcore.evaluation.sample.probabilities import Rule, rule_probabilities
@@ -64,15 +65,17 @@ def numbered(logs: pa.Table) -> pa.Table:
     return logs.append_column("row", pa.array(np.arange(len(logs))))
 
 
-def run_trials(setting: Setting, seed: int) -> list[Trial]:
+def run_trials(setting: Setting, seed: int, test_share: float = 1.0) -> list[Trial]:
     """As `evaluate_policy` does, but fitting the logs' models once for all the policies."""
     draw, trials = setting.draw(seed), []
-    config = rlcore.Config.load(draw.config, {"data.split": {"validation": 0, "test": 0}})
+    config = rlcore.Config.load(draw.config, {"data.split": {"validation": 0, "test": test_share % 1}})
     store = prepare(config.data.with_every_state(), keep_rows=True)
     transitions = Transitions(store, Discounting.of(store, config.gamma, config.time_unit))
-    sample = load_sample(store, "train", transitions.discounting, len(store))
+    sample = load_sample(store, "test" if test_share < 1 else "train", transitions.discounting, len(store))
     assert sample
-    evaluator, window = Evaluator(transitions, sample), (sample.episodes.horizon, sample.episodes.is_timed)
+    training = TrainingSplit(transitions, config.data.memory_limit) if test_share < 1 else None
+    evaluator = Evaluator(transitions, sample, training=training)
+    window = sample.episodes.horizon, sample.episodes.is_timed
     for policy in draw.policies:
         found = evaluator.evaluate(rule_probabilities(draw.rule(policy), store, sample.steps.rows), baselines=False)
         value = setting.value(policy, *window)

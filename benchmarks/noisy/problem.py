@@ -72,9 +72,9 @@ class Problem:
         for step in range(self.most_steps):
             who, row = everyone.iloc[episode].reset_index(drop=True), np.arange(len(episode))
             chances = self.logging_policy(who, level)
-            action = _draw(random, chances)
+            action = draw_from(random, chances)
             moves = self.moves(who, level)[row, action]
-            following = _draw(random, np.column_stack([moves, 1 - moves.sum(1)]))
+            following = draw_from(random, np.column_stack([moves, 1 - moves.sum(1)]))
             ended = following == self.levels
             outcome = {
                 "episode": episode,
@@ -186,7 +186,7 @@ class Problem:
         return max(map(self._share_of_gap, rules))
 
 
-def _draw(random: Random, chances: np.ndarray) -> np.ndarray:
+def draw_from(random: Random, chances: np.ndarray) -> np.ndarray:
     bounds = chances.cumsum(1)
     return (bounds <= random.random((len(bounds), 1)) * bounds[:, -1:]).sum(1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ def budget_curves(
     def moved(at: int, level: float) -> Multipliers:
         return solver.multipliers(np.where(np.arange(len(held)) == at, level, held), yielding=at)
 
-    def point(limit: Limit, multipliers: Multipliers) -> dict[str, float]:
-        pi = evaluator.within_horizon(probabilities(multipliers))
+    def point_at(limit: Limit, candidate: Multipliers) -> dict[str, float]:
+        pi = evaluator.within_horizon(probabilities(candidate))
         outcomes = evaluator.episodes.estimate(pi)
         if limit.is_cap:
             used = float(Shares(evaluator.episodes, pi).by_item[limit.place])
@@ -46,5 +47,5 @@ def budget_curves(
         room = solver.levels(lifted)[at] - least[at]
         if room > 0:
             candidates = [multipliers, *(moved(at, level) for level in least[at] + _POINTS * room), lifted]
-            points = sorted((point(limit, multipliers) for multipliers in candidates), key=lambda point: point["used"])
+            points = sorted((point_at(limit, candidate) for candidate in candidates), key=itemgetter("used"))
             yield {"name": limit.name, "kind": limit.kind, "limit": found.limit, "points": points}

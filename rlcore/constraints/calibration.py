@@ -14,7 +14,7 @@ from rlcore.constraints.dual_solver import DualSolver
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError, listing, option
 from rlcore.evaluation.arrays import Floats, weighted_mean
-from rlcore.evaluation.estimators.estimators import logged_return, marginalised_dr
+from rlcore.evaluation.estimators.estimators import marginalised_dr
 from rlcore.evaluation.nuisance.estimation import Models
 from rlcore.evaluation.sample.probabilities import network_probabilities
 from rlcore.evaluation.verdict.limits import Limit
@@ -45,10 +45,9 @@ class Calibration:
         self._chooser, self._transitions, self._models, self._limits = chooser, transitions, models, limits
         logged = models.logged
         self._solver = DualSolver(chooser, transitions, logged.rows, limits)
-        self._shares: Shares | None = None
         self._free = self._trial(chooser.prices.multipliers)
         self._amounts = np.array(
-            [logged_return(logged, limit.place).mean if limit.amount is None else limit.amount for limit in limits]
+            [models.logged_returns[limit.place].mean if limit.amount is None else limit.amount for limit in limits]
         )
 
         is_cap = np.array([limit.is_cap for limit in limits])
@@ -84,9 +83,8 @@ class Calibration:
         models, used = self._models, []
         pi = network_probabilities(self._chooser.priced(multipliers), self._transitions, models.logged.rows)
         if caps := [limit.place for limit in self._limits if limit.is_cap]:
-            self._shares = Shares(models, pi, near=self._shares)
-            used += self._shares.by_item[caps].tolist()
-        if budgets := [earlier.place for earlier in self._limits if not earlier.is_cap]:
+            used += Shares(models, pi).by_item[caps].tolist()
+        if budgets := [limit.place for limit in self._limits if not limit.is_cap]:
             outcomes = models.estimate(pi)
             used += [marginalised_dr(outcomes[at].terms).mean for at in budgets]
         return _Trial(multipliers, self._solver.levels(multipliers), np.array(used))

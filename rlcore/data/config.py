@@ -304,5 +304,10 @@ class DataConfig(Settings):
         return columns_in(self.allowed_actions)
 
     @property
+    def allowed_lists(self) -> list[str]:
+        """The columns that list the allowed actions, in a state and in the next."""
+        return [name for name in (self.allowed_actions, self.next_allowed_actions) if isinstance(name, str)]
+
+    @property
     def reward_weights(self) -> dict[str, float]:
         return {self.reward: 1.0} if isinstance(self.reward, str) else dict(self.reward or {})

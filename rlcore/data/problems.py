@@ -13,8 +13,9 @@ OURS = "\x1f"  # begins the name of each column that is added to the user's, so 
 FILE, ROW = f"{OURS}file", f"{OURS}row"  # so that a row can be traced after sorting
 _EXAMPLES, _FILES_SHOWN = 5, 5
 
+Mask = NDArray[np.bool_]
 # Notes that `column` has a fault in the rows marked true: (marks, column, fault, fix).
-Report = Callable[[NDArray[np.bool_], str, str, str], None]
+Report = Callable[[Mask, str, str, str], None]
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Problems:
     def __bool__(self) -> bool:
         return bool(self._found)
 
-    def add(self, rows: pa.RecordBatch, marks: NDArray[np.bool_], column: str, fault: str, fix: str) -> None:
+    def add(self, rows: pa.RecordBatch, marks: Mask, column: str, fault: str, fix: str) -> None:
         """Note a fault of the marked rows."""
         if not marks.any():
             return

@@ -26,6 +26,12 @@ def weighted_variance(values: np.ndarray, weight: Floats) -> Floats:
     return weighted_mean(np.square(values - weighted_mean(values, weight)), weight)
 
 
+def standardised(values: np.ndarray, like: np.ndarray) -> NDArray[np.float32]:
+    """Columns in standard deviations from their mean, up to 4. Both are those of `like`."""
+    spread = like.std(0)
+    return ((values - like.mean(0)) / np.where(spread > 1e-9, spread, np.inf)).clip(-4, 4).astype(np.float32)
+
+
 def quotient(totals: np.ndarray, counts: np.ndarray) -> Floats:
     """Where the counts are 0, so are the totals and the result."""
     return totals / np.where(counts > 0, counts, 1)

@@ -43,9 +43,8 @@ CORRECTION_ERROR = 0.25
 # A deployed share's possible bias, in its standard deviations, for each unit by which all the shares differ from those
 # in the logged states. On the benchmarks' worlds, a shift of 20 points left errors of about one.
 SHIFT_ERROR = 0.1
-# The weights balance episodes' histories, unless knowing those makes held-out predictions worse by this much. Leaving
-# them out wrongly costs coverage, and keeping them only width.
-HISTORY_ERRORS = -1.0
+# The weights balance episodes' histories where knowing those makes held-out predictions better by this much.
+HISTORY_ERRORS = 2.0
 
 # A model of the logging policy leaves some of the log propensities' variance unexplained even where it sees all that
 # the policy saw. What is left must also predict the reward.
@@ -66,6 +65,7 @@ MOST_UNSEEN_IN_A_SEGMENT = 0.01
 # Where gamma leaves more weight than this beyond the horizon, the lift there is extrapolated, with room to spare.
 MOST_WEIGHT_BEYOND = 0.05
 EXTRAPOLATION_MARGIN = 1.5
+BEYOND_THE_HORIZON_ERRORS = 2.0  # below which an extrapolation is only noise
 
 # A stream's stretches are long enough for gamma to leave this share of the weight beyond them. They are shorter where
 # there would otherwise be fewer of them than there are periods, which are the independent groups.

@@ -12,7 +12,7 @@ from rlcore.inspection.drafting.episodes import draft_episodes
 from rlcore.inspection.drafting.features import draft_features
 from rlcore.inspection.drafting.logging_policy import draft_logging_policy
 from rlcore.inspection.drafting.roles import draft_action, draft_bad_rows, draft_reward
-from rlcore.inspection.drafting.sample import Sample
+from rlcore.inspection.drafting.sample import RawRows
 from rlcore.inspection.drafting.sheet import Sheet, quoted
 from rlcore.inspection.drafting.units import draft_group, draft_weight
 
@@ -31,7 +31,7 @@ def draft_config(path: str, out: Path | None, given: Given) -> Draft:
     if not logs.rows:
         raise DataError(f"There are no rows in {without_credentials(path)}.")
     logs.spell_as(name for columns in given.values() for name in columns)
-    sheet = Sheet(Sample(logs))
+    sheet = Sheet(RawRows(logs))
     _require_columns(given, sheet.sample)
     for key, columns in given.items():
         if key != "reward":  # whose sign is still to be settled
@@ -65,7 +65,7 @@ def _text(sheet: Sheet, location: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _require_columns(given: Given, sample: Sample) -> None:
+def _require_columns(given: Given, sample: RawRows) -> None:
     role_of: dict[str, str] = {}
     for key, name in ((key, name) for key, columns in given.items() for name in columns):
         if name in sample.unreadable:

@@ -18,7 +18,7 @@ from rlcore.inspection.decisions import (
     keeps_one_action,
     separate_draws,
 )
-from rlcore.inspection.markov_test import ACTION, REWARD, find_memory
+from rlcore.inspection.markov_test import ACTION, REWARD, find_dependence
 from rlcore.inspection.variables import Indices, Variable, by_frequency, own_features, variables_of
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 2_000
@@ -55,7 +55,7 @@ def findings(store: Store, action_counts: Indices, is_thorough: bool) -> list[st
         adjustments = variables_of(store.description.adjustment_encoder, store.adjustments[rows], _MOST_VARIABLES)
         found += _leaks("data.adjust_for", adjustments, rewards, decisions, draws)
     if is_thorough:
-        found += _memory(store, rows)
+        found += _not_markov(store, rows)
     return found
 
 
@@ -155,15 +155,15 @@ def _leaks(
         named.update(names)
 
 
-def _memory(store: Store, rows: Indices) -> Iterator[str]:
-    if not (memory := find_memory(store, rows)):
+def _not_markov(store: Store, rows: Indices) -> Iterator[str]:
+    if not (found := find_dependence(store, rows)):
         return
-    what = memory.name if memory.name in (ACTION, REWARD) else repr(memory.name)
-    when = "one step" if memory.steps == 1 else f"up to {memory.steps:,} steps"
+    what = found.name if found.name in (ACTION, REWARD) else repr(found.name)
+    when = "one step" if found.steps == 1 else f"up to {found.steps:,} steps"
     history = store.codec.history
-    steps = min(max(memory.steps, history.steps if history else 0), limits.HISTORY_STEPS)
+    steps = min(max(found.steps, history.steps if history else 0), limits.HISTORY_STEPS)
     yield (
         f"Earlier rows predict the reward beyond the state, so the state is not Markov: {what}, {when} back, explains "
-        f"another {memory.gain:.0%} of its variance. Let the policy see that with data.history: {{steps: {steps}}}"
+        f"another {found.gain:.0%} of its variance. Let the policy see that with data.history: {{steps: {steps}}}"
         f"{', with it among the columns' if history else ''}, or add a feature that sums up the past."
     )

@@ -96,26 +96,6 @@ def gives_away_reward(variable: Variable, rewards: Rewards) -> bool:
     return max(shares) >= _NEARLY_ALL
 
 
-def is_step_to_reward(variable: Variable, rewards: Rewards) -> bool:
-    """Whether it is 0 wherever the reward is, or the other way round, as a visit, a purchase and its price are."""
-    if variable.numbers is None or rewards.is_sequential:
-        return False
-    happened, is_paid = np.nan_to_num(variable.numbers)[rewards.known] != 0, rewards.amount[rewards.known] != 0
-    return any(
-        not (later & ~earlier).any() and later.sum() * (~earlier).sum() > 2 * _FEWEST_IN_A_CELL * len(later)
-        for earlier, later in ((happened, is_paid), (is_paid, happened))
-    )
-
-
-def needs_an_action(variable: Variable, decisions: Decisions) -> bool:
-    """Whether it is always 0 under some action, as opening a mail is where none was sent."""
-    if variable.numbers is None:
-        return False
-    happened = np.nan_to_num(variable.numbers) != 0
-    is_absent = np.bincount(decisions.action[happened], minlength=len(decisions.labels)) == 0
-    return bool(decisions.counts[is_absent].sum() * happened.mean() > 2 * _FEWEST_IN_A_CELL)
-
-
 def chance_of_no_bearing(variable: Variable, rewards: Rewards, action: np.ndarray) -> float:
     """The p-value that the column says nothing of the reward, under any of the commonest actions."""
     chances = []

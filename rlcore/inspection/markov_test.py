@@ -14,7 +14,7 @@ from rlcore.data.features.history import earlier_rows
 from rlcore.data.hashing import mix
 from rlcore.data.store.coverage import state_keys
 from rlcore.data.store.store import Store
-from rlcore.inspection.regression import cell_means, predictions
+from rlcore.inspection.regression import predictions_by_half
 from rlcore.inspection.variables import CELLS, Floats, Indices, Variable, by_frequency, own_features, variables_of
 
 ACTION, REWARD = "the action", "the reward"
@@ -22,8 +22,9 @@ _FEWEST_ROWS, _MOST_ROWS = 200, 16_000
 _MOST_VALUES = 2**18
 _WIDEST_STATE = 256  # a model of a wider one misses too much for the past to be judged against it
 _LAGS = 12
-_RECALLED, _CONTEXTS = 16, 6  # how many of the features are tried as each
+_LAGGED_FEATURES, _CONTEXTS = 16, 6  # how many of the features are tried with a lag, and as a context
 _REMOVALS = 8  # of what the policy already sees, from the errors
+_PRIOR_ROWS = 5  # by which a cell's mean is shrunk
 _BLOCK = 64  # rows of a long episode that fall in the same half
 # The past often tells what a rough model of the state missed. So it must explain this share of the rewards' variance,
 # and this many times the variance by which the two halves' models differ.
@@ -32,7 +33,7 @@ _ERRORS = 4.0  # standard errors by which its gain must clear 0
 
 
 @dataclass(frozen=True)
-class Memory:
+class Dependence:
     name: str  # of a feature, or ACTION or REWARD
     steps: int  # how far back it lies
     gain: float  # the share of the rewards' variance that it explains
@@ -45,7 +46,7 @@ class _Past:
     is_likely: bool  # to matter, so that it is tried in every context
 
 
-def find_memory(store: Store, rows: Indices) -> Memory | None:
+def find_dependence(store: Store, rows: Indices) -> Dependence | None:
     """The earlier value that best predicts these rows' rewards, if any clearly does."""
     width = store.codec.encoder.layout.width
     most = min(_MOST_ROWS, max(4000, _MOST_VALUES // (width + 1)))
@@ -71,7 +72,7 @@ def find_memory(store: Store, rows: Indices) -> Memory | None:
 
     action = _action(store, rows)
     inputs = [*action, *variables_of(store.codec.encoder, store.state[rows], _WIDEST_STATE)]
-    first, second = (predictions(inputs, reward, half == at) for at in (0, 1))
+    first, second = predictions_by_half(inputs, reward, half)
     predicted = np.where(half == 0, second, first)
     situation = mix(state_keys(store, rows)) + store.action[rows].astype(np.uint64)
     # The first context is the predicted reward, with episodes' last rows apart: many pay only there.
@@ -79,11 +80,11 @@ def find_memory(store: Store, rows: Indices) -> Memory | None:
     scan = _Scan(reward - predicted, half, action[0], [expected, *own_features(store, rows, _CONTEXTS)])
     scan.remove(by_frequency(situation)[1])  # where states recur, this is exact
     needed = max(_LEAST_GAIN, _MODEL_ERRORS * float(np.var(first - second)) / 2)
-    if not scan.memory(unseen, needed):
+    if not scan.dependence(unseen, needed):
         return None
     # Trees miss pure interactions, and the past may stand in for the present. So what the policy sees is tried too.
-    scan.remove_all([*(_Past(variable, 0, True) for variable in own_features(store, rows, _RECALLED)), *seen])
-    return scan.memory(unseen, needed)
+    scan.remove_all([*(_Past(variable, 0, True) for variable in own_features(store, rows, _LAGGED_FEATURES)), *seen])
+    return scan.dependence(unseen, needed)
 
 
 class _Scan:
@@ -106,10 +107,10 @@ class _Scan:
                 return
             self.remove(cell)
 
-    def memory(self, candidates: list[_Past], needed: float) -> Memory | None:
+    def dependence(self, candidates: list[_Past], needed: float) -> Dependence | None:
         past, _, gains = self._best(candidates)
         is_clear = gains.mean() > max(needed, _ERRORS * gains.std() / len(gains) ** 0.5)
-        return Memory(past.variable.name, past.steps, float(gains.mean())) if is_clear else None
+        return Dependence(past.variable.name, past.steps, float(gains.mean())) if is_clear else None
 
     def _best(self, candidates: list[_Past]) -> tuple[_Past, Indices, Floats]:
         """The most informative candidate, its cells, and how much it takes off each row's squared error."""
@@ -130,7 +131,8 @@ class _Scan:
 
     def _left_by(self, cell: Indices) -> Floats:
         """The errors, less their mean in the same cell of the other half."""
-        means = cell_means(2 * cell + self._half, self._errors, 2 * cell.max() + 2)
+        own, count = 2 * cell + self._half, 2 * cell.max() + 2
+        means = np.bincount(own, self._errors, count) / (np.bincount(own, minlength=count) + _PRIOR_ROWS)
         return self._errors - means[2 * cell + 1 - self._half]
 
 
@@ -161,14 +163,14 @@ def _action(store: Store, rows: Indices) -> list[Variable]:
     label = [Variable.of_labels(ACTION, items)] if actions.labels else []
     if actions.features is None:
         return label
-    return [*label, *(Variable.of_numbers(ACTION, column) for column in actions.features[items].T[:_RECALLED])]
+    return [*label, *(Variable.of_numbers(ACTION, column) for column in actions.features[items].T[:_LAGGED_FEATURES])]
 
 
-def _recalled(store: Store, rows: Indices, exists: np.ndarray) -> Iterator[Variable]:
+def _variables_at(store: Store, rows: Indices, exists: np.ndarray) -> Iterator[Variable]:
     """What these rows hold; missing where they do not exist."""
     rows = rows[exists]
     reward = Variable.of_numbers(REWARD, store.outcomes[rows, 0])
-    for variable in [_action(store, rows)[0], *own_features(store, rows, _RECALLED), reward]:
+    for variable in [_action(store, rows)[0], *own_features(store, rows, _LAGGED_FEATURES), reward]:
         cell, numbers = np.full(len(exists), CELLS - 1), np.full(len(exists), np.nan)
         cell[exists] = variable.cell
         numbers[exists] = variable.numbers
@@ -177,12 +179,12 @@ def _recalled(store: Store, rows: Indices, exists: np.ndarray) -> Iterator[Varia
 
 def _lagged(store: Store, rows: Indices, step: Indices) -> Iterator[_Past]:
     for back, earlier in enumerate(earlier_rows(rows, step, min(_LAGS, step.max())).T, 1):
-        yield from (_Past(variable, back, back <= 2) for variable in _recalled(store, earlier, earlier >= 0))
+        yield from (_Past(variable, back, back <= 2) for variable in _variables_at(store, earlier, earlier >= 0))
 
 
 def _first_row(store: Store, rows: Indices, step: Indices, reach: dict[str, int]) -> Iterator[_Past]:
     """It often holds what is logged only once."""
-    for variable in _recalled(store, rows - step, step > 0):
+    for variable in _variables_at(store, rows - step, step > 0):
         is_unseen = step > reach.get(variable.name, 0)
         if is_unseen.any():
             yield _Past(replace(variable, cell=np.where(is_unseen, variable.cell, CELLS - 1)), int(step.max()), True)

@@ -1,54 +1,25 @@
-"""A quick model of the reward: a ridge regression, then boosted trees on what that leaves."""
+"""The one regression behind the tests of logs: a ridge regression, then boosted trees on what that leaves."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rlcore.inspection.variables import CELLS, Floats, Indices, Variable
-
-Mask = NDArray[np.bool_]
-_ROUNDS, _PATIENCE, _DEPTH, _RATE = 60, 4, 5, 0.5
-_PRIOR_ROWS = 5  # that a cell's mean is shrunk by
+from rlcore.inspection.variables import Floats, Indices, Variable
 
 
-def predictions(inputs: list[Variable], target: Floats, is_fitted: Mask) -> Floats:
-    """For every row, by a model of those in `is_fitted`. The others only say when to stop."""
-    predicted = _ridge(inputs, target, is_fitted)
-    cells = np.stack([variable.cell for variable in inputs])
-    fitted_cells = cells[:, is_fitted] + CELLS * np.arange(len(inputs))[:, None]
-    best, least, stale = predicted, np.square(target - predicted)[~is_fitted].sum(), 0
-    for _ in range(_ROUNDS):
-        errors = (target - predicted)[is_fitted]
-        leaf = np.zeros(len(target), np.int64)
-        for depth in range(_DEPTH):
-            column, threshold = _best_split(fitted_cells, leaf[is_fitted], 2**depth, errors)
-            leaf = 2 * leaf + (cells[column] > threshold)
-        predicted = predicted + _RATE * cell_means(leaf[is_fitted], errors, 2**_DEPTH)[leaf]
-        loss = np.square(target - predicted)[~is_fitted].sum()
-        stale = 0 if loss < 0.999 * least else stale + 1
-        if loss < least:
-            best, least = predicted, loss
-        if stale == _PATIENCE:
-            break
-    return best
+def predictions_by_half(inputs: list[Variable], target: Floats, half: Indices) -> Floats:
+    """[2, rows]: for every row, the predictions of a model that was fitted on each `half` of the rows."""
+    # Imported here, since that takes as long as checking small logs does.
+    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.linear_model import Ridge
 
+    numbers = [np.nan_to_num(variable.numbers) for variable in inputs if variable.numbers is not None]
+    linear = np.column_stack([np.zeros(len(target)), *numbers])
+    cells = np.column_stack([variable.cell for variable in inputs])
 
-def cell_means(cell: Indices, target: Floats, cells: int) -> Floats:
-    return np.bincount(cell, target, cells) / (np.bincount(cell, minlength=cells) + _PRIOR_ROWS)
+    def fitted_on(rows: np.ndarray) -> Floats:
+        predicted = Ridge().fit(linear[rows], target[rows]).predict(linear)
+        trees = HistGradientBoostingRegressor(
+            learning_rate=0.3, max_iter=60, max_leaf_nodes=16, early_stopping=True, n_iter_no_change=4, random_state=0
+        )
+        return predicted + trees.fit(cells[rows], (target - predicted)[rows]).predict(cells)
 
-
-def _ridge(inputs: list[Variable], target: Floats, is_fitted: Mask) -> Floats:
-    columns = [np.nan_to_num(variable.numbers) for variable in inputs if variable.numbers is not None]
-    design = np.column_stack([np.ones(len(target)), *columns])
-    fitted = design[is_fitted]
-    return design @ np.linalg.solve(fitted.T @ fitted + np.eye(design.shape[1]), fitted.T @ target[is_fitted])
-
-
-def _best_split(cells: Indices, leaf: Indices, leaves: int, errors: Floats) -> tuple[int, int]:
-    """The one column and threshold that best split all the leaves: the trees are oblivious, as CatBoost's are."""
-    shape = (leaves, len(cells), CELLS)
-    places = (cells + leaf * (len(cells) * CELLS)).ravel()
-    sums = np.bincount(places, np.tile(errors, len(cells)), np.prod(shape)).reshape(shape).cumsum(2)
-    sizes = np.bincount(places, minlength=np.prod(shape)).reshape(shape).cumsum(2)
-    below = sums**2 / (sizes + _PRIOR_ROWS)
-    above = (sums[..., -1:] - sums) ** 2 / (sizes[..., -1:] - sizes + _PRIOR_ROWS)
-    return divmod(int((below + above).sum(0).argmax()), CELLS)
+    return np.stack([fitted_on(half == at) for at in (0, 1)])

@@ -11,7 +11,7 @@ from rlcore.networks.bodies import Network, NetworkConfig
 from rlcore.networks.heads import Head, ValueScale
 from rlcore.networks.q_function import QFunction, check_action, pick
 from rlcore.networks.readouts import ActionReadout, CandidateReadout
-from rlcore.networks.reuse import recall, reused
+from rlcore.networks.reuse import known_answer, reused
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class QNetwork(QFunction):
 
     def at(self, state: State, action: Tensor) -> Tensor:
         check_action(state, action)
-        every = recall(self, QNetwork._every, state)
+        every = known_answer(self, QNetwork._every, state)
         raw = self.readout.at(self.hidden(state), state, action) if every is None else pick(every, action)
         return self.head.output(raw, self.scale).squeeze(1)
 

@@ -33,7 +33,7 @@ def reused(method: Method) -> Method:
     @wraps(method)
     def answer(network: nn.Module, *arguments: Any, **named: Any) -> Result:
         arguments = (*arguments, *named.values())
-        known = recall(network, answer, *arguments)
+        known = known_answer(network, answer, *arguments)
         if known is not None:
             return known
         result = method(network, *arguments)
@@ -46,7 +46,7 @@ def reused(method: Method) -> Method:
     return answer  # type: ignore[return-value]
 
 
-def recall(network: nn.Module, method: Callable[..., Any], *arguments: Any) -> Any:
+def known_answer(network: nn.Module, method: Callable[..., Any], *arguments: Any) -> Any:
     """What `method` last returned for these arguments, if it would return the same now."""
     memory = vars(network).get(_MEMORY)
     entry = memory and memory.get((method, network.training, *map(id, arguments)))

@@ -33,21 +33,21 @@ class TableHistory:
         _require(keys or history.columns, logs, "to tell its episodes apart" if keys else "in each row")
         rows = _read(logs, history, step)
         self._previous = _previous_rows(rows, history, problems.reporter(rows))
-        self._recalled = np.zeros((len(rows), step.layout.width), np.float32)
-        is_recalled = np.isin(np.arange(len(rows)), self._previous)
-        if is_recalled.any():
+        self._as_history = np.zeros((len(rows), step.layout.width), np.float32)
+        is_earlier_row = np.isin(np.arange(len(rows)), self._previous)
+        if is_earlier_row.any():
             _require(history.columns, logs, "for the rows that others follow")
-            report = within(is_recalled, problems.reporter(rows))
+            report = within(is_earlier_row, problems.reporter(rows))
             for name in history.never_missing:
                 fix = "only an episode's last row may lack it, since the policy sees what came before."
                 report(_is_missing(rows[name], step, name), name, "no value, though the episode goes on,", fix)
             columns = {name: rows[name] for name in history.columns} | {HAS_ROW: pa.array(np.ones(len(rows)))}
-            self._recalled = step.encode(columns, report)
+            self._as_history = step.encode(columns, report)
 
     def joined(self, now: Matrix, start: int) -> Matrix:
         """`now` holds the encoded features of the table's rows from `start` on."""
         rows = np.arange(start, start + len(now))
-        return with_history(self._encoder, now, rows, self._previous.__getitem__, self._recalled.__getitem__)
+        return with_history(self._encoder, now, rows, self._previous.__getitem__, self._as_history.__getitem__)
 
 
 def _is_missing(column: pa.Array, step: Encoder, name: str) -> NDArray[np.bool_]:

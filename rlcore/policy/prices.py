@@ -31,14 +31,15 @@ class Multipliers(BaseModel):
 
 
 class Prices(nn.Module):
-    """`savings` are Q-functions of each budget's metric, negated."""
+    """Its `networks` are the Q-functions of each budget's metric, negated."""
 
     by_label: Tensor
     is_banned: Tensor
 
-    def __init__(self, multipliers: Multipliers, savings: Sequence[QFunction], label_count: int) -> None:
+    def __init__(self, multipliers: Multipliers, networks: Sequence[QFunction], label_count: int) -> None:
         super().__init__()
-        self.multipliers, self.savings = multipliers, nn.ModuleList(savings)
+        self.multipliers = multipliers
+        self.savings = nn.ModuleList(networks)  # saved weights have this name
         by_label, is_banned = torch.zeros(label_count, dtype=torch.float32), torch.zeros(label_count, dtype=torch.bool)
         by_label[list(multipliers.by_action)] = torch.tensor(list(multipliers.by_action.values()), dtype=torch.float32)
         is_banned[multipliers.banned] = True
@@ -56,9 +57,9 @@ class Prices(nn.Module):
         """[B, A]"""
         if self.multipliers.by_action:
             scores = scores - _for_columns(self.by_label, state, labels)
-        for price, saving in zip(self.multipliers.by_cost, self.networks, strict=True):
+        for price, negated_cost in zip(self.multipliers.by_cost, self.networks, strict=True):
             if price:
-                scores = scores + price * saving.values_for_choosing(state)
+                scores = scores + price * negated_cost.values_for_choosing(state)
         return scores
 
     def unbanned(self, allowed: Tensor, state: State, labels: Tensor | None) -> Tensor:

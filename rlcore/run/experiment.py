@@ -118,5 +118,5 @@ class Experiment:
         setup = self._setup
         model = model_of(policy) if isinstance(policy, Policy) else None
         if model and setup.store.encodes_as(model.codec, model.items):
-            return judge_model(model, setup.store, self.config, "test").evaluation
+            return judge_model(model, setup.store, self.config, "test", setup.training_split).evaluation
         return judge_rule(policy, setup.data, self.config, "test")

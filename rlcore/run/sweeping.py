@@ -10,6 +10,7 @@ from typing import Any
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError, DataError, DivergenceError, Error, FolderError
+from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Evaluation
 from rlcore.policy.policy import model_of
 from rlcore.run.config.config import Config, ConfigSource
@@ -178,7 +179,7 @@ class _Scorer:
         base, store = self._base, setup.store
         if store.folder not in self._selectors:
             transitions = Transitions(store, Discounting.of(store, base.gamma, base.time_unit))
-            self._selectors = {store.folder: Selector(transitions, base.data.memory_limit)}
+            self._selectors = {store.folder: Selector(TrainingSplit(transitions, base.data.memory_limit))}
         selector = self._selectors[store.folder]
         selector.validate(model_of(run.policy).chooser, setup.config.run.steps)
         if selector.last is None:

@@ -40,7 +40,7 @@ class Run:
     Attributes:
         dir: The run folder.
         evaluation: The verdict on the test split or the folds; None where `run.evaluate` is off.
-        warnings: What looked sick in training, as text.
+        warnings: What looked wrong in training, as text.
         validation_value: The policy's estimated value on the validation split; None where there is none, or where
             `run.evaluate` is off.
     """

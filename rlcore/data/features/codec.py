@@ -105,9 +105,7 @@ class ActionSurvey:
         if self.inline:
             return rows
         self._gather(self.logged, self._as_labels(action), ", ".join(config.action_columns))
-        for name in (
-            column for column in (config.allowed_actions, config.next_allowed_actions) if isinstance(column, str)
-        ):
+        for name in config.allowed_lists:
             lengths, flat = offered_lists(rows[name], name)
             flat = self._as_labels(flat)
             if values.is_nested(flat.type):
@@ -220,7 +218,7 @@ def fit_codec(
     names |= {
         *roles.features,
         *roles.adjustments,
-        *roles.recalled,
+        *roles.history_columns,
         *(actions.encoder.columns if actions.encoder else []),
     }
     names |= {feature.name for feature in actions.encoder.features} if actions.encoder else set()
@@ -228,7 +226,7 @@ def fit_codec(
         raise ConfigError(f"data.encoding: {name!r} is not a feature.{suggestion(name, sorted(names))}")
     history = None
     if config.history:
-        encoder, history = fit_history(encoder, config, roles.recalled, sample, overrides)
+        encoder, history = fit_history(encoder, config, roles.history_columns, sample, overrides)
     return Codec(encoder=encoder, actions=actions, allowed_column=config.allowed_actions, history=history), items
 
 

@@ -75,11 +75,11 @@ def with_history(
     now: Matrix,
     rows: NDArray[np.int64],
     previous: Callable[[NDArray[np.int64]], NDArray[np.int64]],
-    recalled: Callable[[NDArray[np.int64]], Matrix],
+    as_history: Callable[[NDArray[np.int64]], Matrix],
 ) -> Matrix:
     """Whole states, from the encoded features `now` of these `rows`.
 
-    `previous` gives the rows before some others, or -1 at an episode's start, and `recalled` what is seen of a row.
+    `previous` gives the rows before some others, or -1 at an episode's start, and `as_history` what is seen of a row.
     """
     own, *earlier = encoder.places_by_lag
     inputs = np.empty((encoder.layout.width, len(rows)), np.float32)
@@ -89,7 +89,7 @@ def with_history(
         before = previous(rows)
         has_row &= before >= 0
         rows = np.where(has_row, before, rows)
-        inputs[places] = np.where(has_row[:, None], recalled(rows), encoder.blank_step).T
+        inputs[places] = np.where(has_row[:, None], as_history(rows), encoder.blank_step).T
     return np.ascontiguousarray(inputs.T)
 
 

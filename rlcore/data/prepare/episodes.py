@@ -14,14 +14,13 @@ from rlcore.data.features.actions import offered_lists
 from rlcore.data.features.fitting import ignore
 from rlcore.data.hashing import hash_content, hash_text
 from rlcore.data.prepare.splitting import Splits, Splitter, are_streams, times
-from rlcore.data.problems import FILE, Problems, Report
+from rlcore.data.problems import FILE, Mask, Problems, Report
 from rlcore.data.reading import reagent
 from rlcore.data.sorting import ID, ID_HASH, TIME, TIME_FRACTION, SortedRows, id_text, order_key, order_keys
 from rlcore.data.store.arrays import ArrayWriter
 from rlcore.data.store.discounting import check_duration
 from rlcore.errors import DataError, listing
 
-Mask = NDArray[np.bool_]
 _AMBIGUOUS_DATE = r"^\s*\d\d?[-/.]\d\d?[-/.]\d\d"
 _CONTEXT = 2  # the rules look this many rows back and ahead
 _PADDED_SHARE = 0.8  # of the episodes

@@ -186,7 +186,7 @@ def _read(
     types |= {name: pa.string() for name in text if not values.is_nested(types[name])}
     labels += [*ids, *config.action_columns, *(name for name, rule in config.encoding.items() if rule.kind == "label")]
     # A fitted feature reads text as its own kind.
-    undecided = [] if codec else [*roles.features, *roles.adjustments, *roles.recalled]
+    undecided = [] if codec else [*roles.features, *roles.adjustments, *roles.history_columns]
     with progress("Reading", logs.rows) as advance:
         for rows in batches_by_role(logs, types, labels, undecided):
             yield with_sort_keys(reagent.apply_presence(rows) if extra else rows, config.episode, config.order)

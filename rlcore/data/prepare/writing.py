@@ -23,15 +23,13 @@ from rlcore.data.features.numbers import read_finite, read_numbers, within
 from rlcore.data.hashing import hash_matrix, mix
 from rlcore.data.prepare.background import ahead
 from rlcore.data.prepare.propensities import read_propensities
-from rlcore.data.problems import Problems, Report
+from rlcore.data.problems import Mask, Problems, Report
 from rlcore.data.reading.roles import Roles
 from rlcore.data.sorting import TIME, TIME_FRACTION, SortedRows
 from rlcore.data.store.arrays import ArrayWriter
 from rlcore.data.store.history_view import Sources
 from rlcore.errors import listing
 from rlcore.progress import progress
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class StoreWriter:
 
     def __post_init__(self) -> None:
         self.history_sources = sources = Sources.of(self.codec, self.config) if self.codec.history else None
-        self._recalled = self.codec.encoder.at_lag(1).only(sources.others if sources else [])
+        self._history_encoder = self.codec.encoder.at_lag(1).only(sources.others if sources else [])
 
     def write(self, out: ArrayWriter) -> None:
         row_bytes = 8 * self.codec.row_encoder.layout.width + (0 if self.codec.parametric else len(self.codec.labels))
@@ -125,8 +123,8 @@ class StoreWriter:
             columns["extras"] = np.column_stack(extras).astype(np.float32)
         if self.adjustment_encoder:
             columns["adjustments"] = self.adjustment_encoder.encode(rows, report)
-        if self._recalled.features:
-            columns["recalled"] = self._recalled.encode(rows, report)
+        if self._history_encoder.features:
+            columns["recalled"] = self._history_encoder.encode(rows, report)
         if config.propensity:
             columns["propensity"] = read_propensities(rows, config, self.codec.labels, here.key, here.offer, report)
         if config.weight:

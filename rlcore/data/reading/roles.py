@@ -25,7 +25,7 @@ class Roles:
     categorical: list[str]
     next_features: dict[str, str]  # by feature
     adjustments: list[str]
-    recalled: list[str]  # what data.history shows of earlier rows
+    history_columns: list[str]  # what data.history shows of earlier rows
     hidden: list[str]  # what a policy must not see: the action and everything that followed it
     columns: list[str]  # all that are read
     segments: list[str]  # evaluation.segments
@@ -45,14 +45,14 @@ def _named(config: DataConfig, keys: tuple[str, ...]) -> dict[str, str]:
 def mentioned(config: DataConfig) -> list[str]:
     """Every name and glob that the config has for a column."""
     lists = ("features", "categorical", "encoding", "extras", "adjust_for", "next_features")
-    recalled = (config.history and config.history.columns) or []
-    return [*_named(config, _NOT_KNOWN_IN_ADVANCE + _NEXT + _KNOWN_IN_ADVANCE + lists), *recalled]
+    history_columns = (config.history and config.history.columns) or []
+    return [*_named(config, _NOT_KNOWN_IN_ADVANCE + _NEXT + _KNOWN_IN_ADVANCE + lists), *history_columns]
 
 
 def single_valued(config: DataConfig, logs: Logs) -> list[str]:
     """The columns whose role takes one value in each row, so that a list of one can only stand for its entry."""
     named = _named(config, ("extras", *_NOT_KNOWN_IN_ADVANCE, *_NEXT, *_KNOWN_IN_ADVANCE))
-    lists = [column for column in (config.allowed_actions, config.next_allowed_actions) if isinstance(column, str)]
+    lists = config.allowed_lists
     if any(pa.types.is_list(kind) and values.is_nested(kind.value_type) for kind in logs.types(lists, lists).values()):
         lists += _named(config, ("action", "next_action"))  # they are their own features
     return [name for name in named if name not in lists]
@@ -109,13 +109,13 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
         faults.append(f"data.adjust_for: {column!r} is also {hidden[column]}, which is not known before the decision.")
     spoken_for = {*hidden, *features}
     adjustments = [name for name in adjustments if name not in spoken_for]
-    recalled: list[str] = []
+    history_columns: list[str] = []
     if config.history:
         usual = [*features, *config.action_columns, *config.reward_weights]
         patterns = config.history.columns
-        recalled = expand(patterns, logs.columns, "data.history.columns", faults) if patterns else usual
+        history_columns = expand(patterns, logs.columns, "data.history.columns", faults) if patterns else usual
     segments = _segments(list(segment_patterns), logs, hidden, faults)
-    encoded = {*features, *adjustments, *recalled, *segments}
+    encoded = {*features, *adjustments, *history_columns, *segments}
     categorical = expand(config.categorical, logs.columns, "data.categorical", faults)
     for column in set(config.categorical) & set(logs.names) - encoded:
         faults.append(f"data.categorical: {column!r} is not among data.features. Add it there.")
@@ -127,17 +127,19 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
     if faults:
         raise DataError("\n".join(faults))
 
-    # A rule sees an extra, an adjustment or a recalled column only if it has another role that shows it.
+    # A rule sees an extra, an adjustment or a history column only if it has another role that shows it.
     shown = {*features, *_named(config, _KNOWN_IN_ADVANCE)}
-    unseen = [*hidden, *(name for name in [*config.extras, *adjustments, *recalled] if name not in shown)]
-    columns = list(dict.fromkeys([*named, *features, *adjustments, *recalled, *next_features.values(), *segments]))
+    unseen = [*hidden, *(name for name in [*config.extras, *adjustments, *history_columns] if name not in shown)]
+    columns = list(
+        dict.fromkeys([*named, *features, *adjustments, *history_columns, *next_features.values(), *segments])
+    )
     categorical = [name for name in categorical if name in encoded]
     roles = Roles(
         features,
         categorical,
         next_features,
         adjustments,
-        list(dict.fromkeys(recalled)),
+        list(dict.fromkeys(history_columns)),
         list(dict.fromkeys(unseen)),
         columns,
         segments,

@@ -69,14 +69,14 @@ class StatesWithHistory:
         rows, columns = where if isinstance(where, tuple) else (where, slice(None))
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
         now = self._arrays["state"][rows]
-        return with_history(self._encoder, now, rows, self._previous, self._recalled)[:, columns]
+        return with_history(self._encoder, now, rows, self._previous, self._as_history)[:, columns]
 
     def _previous(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """The decision before, which a logged next state of its own may follow."""
         marks = self._arrays["flags"]
         return np.where(flags.has(marks[rows], flags.FIRST), -1, rows - 1 - flags.has(marks[rows - 1], flags.CLOSING))
 
-    def _recalled(self, rows: NDArray[np.int64]) -> Matrix:
+    def _as_history(self, rows: NDArray[np.int64]) -> Matrix:
         arrays, places = self._arrays, self._places
         step = np.ones((len(rows), self._step.layout.width), np.float32)  # HAS_ROW stays 1
         step[:, places["features"]] = arrays["state"][rows][:, self._features_from]

@@ -33,11 +33,12 @@ class Terms:
     v: Floats  # its mean over the policy's actions
     cumulative: CumulativeWeights
     marginal: Marginal | None = None
+    later: Floats | float = 0.0  # the part of q that comes after the row's own reward
 
     @cached_property
     def delta(self) -> Floats:
         """The TD error r + gamma v(s') - q(s, a)."""
-        return self.r + self.logged.following(self.v) - self.q
+        return self.r + self.logged.following(self.v, self.later) - self.q
 
     def of_rows(self, values: Floats, residuals: Floats) -> Scores:
         size = effective_size(self.logged.weight * self.rho)
@@ -70,11 +71,10 @@ def _is_kept_by_outcome(logged: Episodes, residuals: Floats) -> bool:
     return bool(covariance < -KEPT_BY_OUTCOME_ERRORS * by_chance)
 
 
-def logged_return(logged: Episodes, outcome: int) -> Scores:
-    """sum_t gamma^t r_t"""
+def logged_return(logged: Episodes, outcome: int, later: Floats | float = 0.0) -> Scores:
+    """sum_t gamma^t r_t. Where an episode is truncated, a model's return after each row, `later`, stands in."""
     r = logged.outcomes[:, outcome]
-    returns = logged.returns[:, outcome]
-    values = returns[logged.first] + logged.episode_sums(logged.cumulative_discount * logged.stand_in(returns))
+    values = logged.episode_sums(logged.cumulative_discount * (r + logged.unseen * later))
     return _scores(logged, logged.first, values, logged.cumulative_discount, r - r.mean(), logged.groups)
 
 

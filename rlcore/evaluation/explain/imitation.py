@@ -34,5 +34,5 @@ def imitation(
     if not evaluator.knows_episodes:
         return found
     tree = evaluator.own_valuation(choices, known)
-    lift = lift_of(tree, logged_valuation(evaluator.sample.episodes, 0))
+    lift = lift_of(tree, logged_valuation(evaluator.episodes, 0))
     return found | {"value": asdict(value_of(tree)), "lift": asdict(lift)}

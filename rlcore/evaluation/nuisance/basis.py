@@ -9,10 +9,11 @@ from torch import Tensor
 
 from rlcore.evaluation.arrays import Indices
 from rlcore.evaluation.nuisance.representation import Representation
+from rlcore.evaluation.sample.covariates import Covariates
+from rlcore.networks.ensemble.piecewise_linear import PiecewiseLinear
 
 _LEADING, _COMPONENTS = 3, 12
-_RAMPED_BY_WEIGHT, _RAMPED_BY_MOVEMENT, _RAMPS = 4, 2, 4
-_NARROWEST_RAMP = 0.05  # standard deviations
+_BINNED_BY_WEIGHT, _BINNED_BY_MOVEMENT, _BINS = 4, 2, 4
 
 
 @dataclass(frozen=True)
@@ -36,42 +37,41 @@ class Components:
 
 
 class StateBasis:
-    """1, the clock, the fading means of the past, the network's components, and ramps along a few features.
+    """1, the clock, moving averages of the past, the network's components, and a few features, piecewise-linearly.
 
-    The network learns from noisy rewards, so it is smooth where a policy's visits are not; the ramps make up for that.
-    The first `leading` functions are the few that matter most.
+    The network learns from noisy rewards, so it is smooth where a policy's visits are not; the last make up for that.
+    The first `clock_columns` functions do not depend on the state, and the first `leading` ones matter most.
     """
 
-    def __init__(self, network: Representation, rows: Indices) -> None:
-        covariates = self._covariates = network.covariates
-        inputs = covariates(rows)
+    def __init__(self, network: Representation, covariates: Covariates, rows: Indices, with_history: bool) -> None:
+        self._network, self._covariates = network, covariates
+        first = covariates.history_columns.start
+        self._averages = slice(first, covariates.summaries.shape[1] if with_history else first)
+        inputs = covariates(rows, timeless=True)
         self._components = Components.of(network.states(inputs), _COMPONENTS)
-        self.leading = covariates.summaries.shape[1] + 1 + min(_LEADING, self._components.axes.shape[1])
+        self.clock_columns = 1 + self._clock(rows).shape[1]
+        self.leading = self.clock_columns + inputs[:, self._averages].shape[1] + _LEADING
 
         numbers = covariates.feature_numbers
-        relied_on = network.mlps.input_norms()[numbers].argsort(descending=True)[:_RAMPED_BY_WEIGHT]
+        relied_on = network.mlps.input_norms()[numbers].argsort(descending=True)[:_BINNED_BY_WEIGHT]
         moved = _movement(inputs[:, numbers], covariates.last_actions(rows)).argsort(descending=True)
-        self._ramped = numbers.start + torch.cat([relied_on, moved[:_RAMPED_BY_MOVEMENT]]).unique()
-        self._knots = knots_of(inputs[:, self._ramped], _RAMPS)
-        self._mean_ramps = self._ramps(inputs).mean(0)
+        self._binned = numbers.start + torch.cat([relied_on, moved[:_BINNED_BY_MOVEMENT]]).unique()
+        self._encoding = PiecewiseLinear.fit(inputs[:, self._binned].T, _BINS)
+        self._mean_encoding = self._encoded(inputs).mean(0)
 
-    def __call__(self, inputs: Tensor, states: Tensor) -> Tensor:
-        """[rows, F], from the rows' covariates and the network's f(s)."""
-        components, summaries = self._components(states), 0.5 * inputs[:, : self._covariates.summaries.shape[1]]
-        return torch.cat([components[:, :1], summaries, components[:, 1:], self._ramps(inputs) - self._mean_ramps], 1)
+    def __call__(self, rows: Indices, timeless: bool) -> Tensor:
+        """[rows, F]. The network is never shown the clock here, since its horizon need not be that of these rows."""
+        inputs = self._covariates(rows, timeless=True)
+        constant, components = self._components(self._network.states(inputs)).tensor_split([1], 1)
+        summaries = 0.5 * torch.cat([self._clock(rows) * (not timeless), inputs[:, self._averages]], 1)
+        return torch.cat([constant, summaries, components, self._encoded(inputs) - self._mean_encoding], 1)
 
-    def without_history(self, features: Tensor) -> Tensor:
-        fading_means = 1 + torch.arange(self._covariates.history_columns.start, self._covariates.summaries.shape[1])
-        return features.index_fill(1, fading_means, 0)
+    def _clock(self, rows: Indices) -> Tensor:
+        covariates = self._covariates
+        return torch.from_numpy(np.hstack([covariates.summaries[rows, :1], covariates.time_left[rows]]))
 
-    def _ramps(self, inputs: Tensor) -> Tensor:
-        return ramps_of(inputs[:, self._ramped], self._knots)
-
-
-def ramps_of(columns: Tensor, knots: Tensor) -> Tensor:
-    """[rows, columns * ramps]: each rises from 0 to 1 between two knots."""
-    above = columns[:, :, None] - knots[:, :-1]
-    return (above / knots.diff().clamp(min=_NARROWEST_RAMP)).clamp(0, 1).flatten(1)
+    def _encoded(self, inputs: Tensor) -> Tensor:
+        return self._encoding(inputs[:, self._binned].T).T / 2
 
 
 def _movement(numbers: Tensor, last_actions: np.ndarray) -> Tensor:
@@ -79,10 +79,3 @@ def _movement(numbers: Tensor, last_actions: np.ndarray) -> Tensor:
     changes = numbers.diff(dim=0)
     scaled = (changes / changes.square().mean(0).sqrt()).nan_to_num(0, 0, 0)
     return (torch.from_numpy(last_actions[1:]).T @ scaled).square().sum(0)
-
-
-def knots_of(columns: Tensor, ramps: int) -> Tensor:
-    """[columns, ramps + 1]: halfway between equal shares of the rows and of the distinct values."""
-    levels = torch.linspace(0.02, 0.98, ramps + 1)
-    knots = [(column.quantile(levels) + column.unique().quantile(levels)) / 2 for column in columns.T]
-    return torch.stack(knots) if knots else torch.empty(0, ramps + 1)

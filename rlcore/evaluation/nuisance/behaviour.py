@@ -1,8 +1,6 @@
 """A model of the behaviour policy: the one that wrote the logs."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,23 +10,23 @@ from rlcore.batch import State
 from rlcore.data.store.action_space import compact
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.transitions import Transitions
-from rlcore.evaluation.arrays import Floats, Indices
-from rlcore.evaluation.nuisance.lstd import cross_fitting
+from rlcore.evaluation.arrays import Indices
+from rlcore.evaluation.nuisance.cross_fitting import CrossFitting
 from rlcore.evaluation.nuisance.representation import HIDDEN, batched_mlp_for, descend, seeded
 from rlcore.evaluation.sample.covariates import Covariates
-from rlcore.evaluation.sample.probabilities import ActionProbabilities, by_item, probabilities_of
+from rlcore.evaluation.sample.probabilities import ActionProbabilities, by_item
 from rlcore.functional import masked_cross_entropy
 from rlcore.networks.ensemble.readouts import members_for
 from rlcore.networks.ensemble.shrinkage import Penalty
 
-_PENALTY, _ITEM_PENALTY = 0.2, 0.1
-_LEAST_PROPENSITY = 1e-4
+_PENALTY = 0.2
 
 
 class _Classifier(nn.Module):
-    def __init__(self, covariates: Covariates, transitions: Transitions, rows: Indices) -> None:
+    def __init__(self, covariates: Covariates, rows: Indices) -> None:
         super().__init__()
         store, in_store = covariates.store, covariates.logged.rows[rows]
+        transitions = Transitions(store, Discounting(1))
         with seeded():
             features = covariates(rows)
             self.mlps = batched_mlp_for(covariates, features, (True,))
@@ -47,36 +45,19 @@ class _Classifier(nn.Module):
         return self.readout.every(self.mlps(state.features), state)[..., 0]
 
     def _penalties(self, strength: float) -> list[Penalty]:
-        strengths = torch.full((1, 1, 1), strength)
-        for_readout = self.readout.penalties(_PENALTY * strengths, _ITEM_PENALTY * strengths)
-        return self.mlps.penalties(_PENALTY * strengths) + for_readout
+        strengths = torch.full((1, 1, 1), _PENALTY * strength)
+        return self.mlps.penalties(strengths) + self.readout.penalties(strengths)
 
 
-class BehaviourModel:
-    """Cross-fitted, and only when it is first asked."""
+def behaviour_probabilities(fitting: CrossFitting) -> ActionProbabilities:
+    covariates, folds = fitting.covariates, fitting.folds(_Classifier)
+    fold_of_row = np.empty(len(covariates.logged), np.int64)
+    for at, fold in enumerate(folds):
+        fold_of_row[fold.own] = at
 
-    def __init__(self, covariates: Covariates) -> None:
-        self._covariates = covariates
+    def answer(rows: Indices, state: State, allowed: Tensor) -> Tensor:
+        state = replace(compact(state), features=covariates(rows))
+        logits = torch.stack([fold.model(state) for fold in folds])[fold_of_row[rows], np.arange(len(rows))]
+        return logits.masked_fill(~allowed, -torch.inf).softmax(1).clamp(min=1e-12) * allowed
 
-    @cached_property
-    def probabilities(self) -> ActionProbabilities:
-        covariates, logged = self._covariates, self._covariates.logged
-        transitions = Transitions(covariates.store, Discounting(1))
-        fold = np.empty(len(logged), np.int64)
-        classifiers: list[Callable[[State], Tensor]] = []
-        for own, others in cross_fitting(logged, covariates.layout.width):
-            fold[own] = len(classifiers)
-            classifiers.append(_Classifier(covariates, transitions, others))
-
-        def answer(rows: Indices, state: State, allowed: Tensor) -> Tensor:
-            state = replace(compact(state), features=covariates(rows))
-            logits = torch.stack([classifier(state) for classifier in classifiers])[fold[rows], np.arange(len(rows))]
-            return logits.masked_fill(~allowed, -torch.inf).softmax(1).clamp(min=1e-12) * allowed
-
-        return by_item(transitions, logged.rows, answer)
-
-    @cached_property
-    def propensities(self) -> Floats:
-        """Of the logged actions."""
-        items = self._covariates.items
-        return np.maximum(probabilities_of(self.probabilities, np.arange(len(items)), items), _LEAST_PROPENSITY)
+    return by_item(Transitions(covariates.store, Discounting(1)), covariates.logged.rows, answer)

@@ -4,80 +4,59 @@ Both solve a linear system in the same matrix,
 
     A = sum_t weight_t phi_t (phi_t - next_phi_t)^T,
 
-where `next_phi` is already multiplied by the discount, and is 0 after a terminal row. The first feature must be the
-constant 1. Rows come in batches, so that no matrix of all their features is ever built.
+where `phi` is of the logged action, and `next_phi` of the policy's action in the next state. That is already multiplied
+by the discount, and is 0 after a terminal row.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-class FeatureBatch(NamedTuple):
-    phi: Tensor  # [rows, F]
-    next_phi: Tensor  # [rows, F], discounted
-    weight: Tensor  # [rows]
-
-
 class Moments(NamedTuple):
-    """A = gram - cross. Each is float64."""
+    """Sums over rows, in float64. They add up batch by batch, so that no matrix of all rows' features is ever built."""
 
     gram: Tensor  # [F, F]: sum weight phi phi^T
-    cross: Tensor  # [F, F]: sum weight phi next_phi^T
+    matrix: Tensor  # [F, F]: A
+    target: Tensor  # [F, K]: sum weight phi reward^T
 
     @classmethod
-    def zero(cls, features: int = 1) -> "Moments":
-        """The default broadcasts to any number of features, once a batch is included."""
-        return cls(*torch.zeros(2, features, features, dtype=torch.float64))
+    def of(cls, phi: Tensor, next_phi: Tensor, weight: Tensor, reward: Tensor) -> "Moments":
+        weighted = phi.T * weight
+        return cls(*((weighted @ other).double() for other in (phi, phi - next_phi, reward)))
 
-    def including(self, batch: FeatureBatch) -> "Moments":
-        weighted = batch.phi.T * batch.weight
-        return Moments(self.gram + weighted @ batch.phi, self.cross + weighted @ batch.next_phi)
-
-    def stable_ridge(self, least: float, largest_eigenvalue: float = 1.0) -> Tensor:
-        """[F, F]: a ridge penalty in rows, of which the constant feature gets next to none at first.
-
-        Off-policy, the fixed point of the projected Bellman operator need not be stable. So the ridge grows from
-        `least` until the operator's eigenvalues are all smaller in size than `largest_eigenvalue`. Thirty rounds take
-        it far past any number of rows.
-        """
-        ridge = torch.full((len(self.gram),), least, dtype=torch.float64)
-        ridge[0] = 1e-6 * (self.gram[0, 0] + 1)
-        for _ in range(30):
-            operator = torch.linalg.solve(self.gram + ridge.diag(), self.cross)
-            if torch.linalg.eigvals(operator).abs().max() < largest_eigenvalue:
-                break
-            ridge *= 4
-        return ridge.diag()
+    def plus(self, other: "Moments") -> "Moments":
+        return Moments(*map(torch.add, self, other))
 
 
-def lstd(batches: Iterable[tuple[FeatureBatch, Tensor]], ridge: float) -> Tensor:
-    """theta [F, K], for which phi . theta is the value of each batch's rewards [rows, K] (Bradtke and Barto, 1996).
+def regularised_inverse(moments: Moments, ridge: Tensor, gram_ridge: Tensor) -> Tensor:
+    """[F, F]: it stands in for the inverse of A, which is often nearly singular off-policy.
 
-    It solves (A + ridge) theta = sum_t weight_t phi_t reward_t.
+    Times b, it minimises the projected Bellman error plus a penalty (Farahmand et al., 2016), with G the Gram matrix:
+
+        (A theta - b)^T (G + gram_ridge)^-1 (A theta - b) + ridge . theta^2
     """
-    moments, target = Moments.zero(), torch.zeros((), dtype=torch.float64)
-    for batch, reward in batches:
-        moments = moments.including(batch)
-        target = target + ((batch.phi.T * batch.weight) @ reward).double()
-    return torch.linalg.solve(moments.gram - moments.cross + moments.stable_ridge(ridge), target)
+    projected = torch.linalg.solve(moments.gram + gram_ridge.diag(), moments.matrix).T
+    return torch.linalg.solve(projected @ moments.matrix + ridge.diag(), projected)
 
 
-def minimax_weights(batches: Iterable[tuple[FeatureBatch, Tensor]], ridge: float) -> Tensor:
-    """beta [F], for which w_t = 1 + phi_t . beta corrects the rows' weights to the policy's own visits.
+def lstd(inverse: Tensor, moments: Moments) -> Tensor:
+    """theta [F, K], for which phi . theta is the value of the rewards (Bradtke and Barto, 1996).
 
-    Each batch comes with `start` [rows], the weight of a row that begins an episode and otherwise 0. What flows into a
-    state must flow out of it, in the mean of every feature (minimax weight learning; Uehara, Huang and Jiang, 2020):
-
-        sum_t weight_t w_t (phi_t - next_phi_t) = sum_t start_t phi_t
-
-    The left side is A^T (e + beta), where e picks the constant feature. The ridge pulls w toward 1.
+    It solves A theta = sum_t weight_t phi_t reward_t.
     """
-    moments, inflow = Moments.zero(), torch.zeros((), dtype=torch.float64)
-    for batch, start in batches:
-        moments = moments.including(batch)
-        inflow = inflow + (start @ batch.phi).double()
-    matrix = moments.gram - moments.cross
-    return torch.linalg.solve((matrix + moments.stable_ridge(ridge)).T, inflow - matrix[0])
+    return inverse @ moments.target
+
+
+def minimax_weights(inverse: Tensor, imbalance: Tensor) -> Tensor:
+    """beta [F], for which mu_t = guess_t + weight_t phi_t . beta weights the rows as the policy would visit them.
+
+    What flows into a state must flow out of it, in the mean of every feature (minimax weight learning; Uehara, Huang
+    and Jiang, 2020). With phi_0 the features of an episode's first state under the policy,
+
+        sum_t mu_t (phi_t - next_phi_t) = sum phi_0
+
+    `imbalance` is the right side less the left, at mu = guess. So beta solves A^T beta = imbalance.
+    """
+    return inverse.T @ imbalance

@@ -36,7 +36,7 @@ def seeded() -> Iterator[None]:
 def batched_mlp_for(covariates: Covariates, features: Tensor, sharp: tuple[bool, ...]) -> BatchedMLP:
     mlps = BatchedMLP(covariates.layout, sharp, HIDDEN, EMBEDDING)
     if len(features):
-        mlps.place_ramps(features[torch.randperm(len(features))[:2048]])
+        mlps.place_bins(features[torch.randperm(len(features))[:2048]])
     mlps.ignore(covariates.id_columns)
     return mlps
 
@@ -71,7 +71,8 @@ class Representation(nn.Module):
     def __init__(self, covariates: Covariates, rows: Indices) -> None:
         """It is fitted on these `rows`, which are whole episodes."""
         super().__init__()
-        self.covariates, logged = covariates, covariates.logged
+        self._store, logged = covariates.store, covariates.logged
+        self._is_sequential = logged.is_sequential
         self._discount = torch.from_numpy(logged.censored_discount[rows]).float()
         self._weight = torch.from_numpy(logged.weight[rows]).float()
         self._outcomes = logged.outcomes.shape[1]
@@ -91,7 +92,7 @@ class Representation(nn.Module):
             self._fit(features, covariates.items[rows], self._standardised(targets))
 
     def _item_vectors(self) -> nn.Module:
-        codec = self.covariates.store.codec
+        codec = self._store.codec
         count = len(codec.labels)
         if 0 < count <= _MOST_ONE_HOT_ACTIONS:
             return nn.Embedding.from_pretrained(torch.eye(count) - 1 / count)
@@ -101,7 +102,7 @@ class Representation(nn.Module):
 
     def actions(self, items: Indices) -> Tensor:
         """g(a), [items, D]"""
-        features = self.covariates.store.actions.features
+        features = self._store.actions.features
         if isinstance(self.item, BatchedMLP) and features is not None:
             vectors = self.item(torch.from_numpy(features[items]))[0].T
         else:
@@ -120,17 +121,20 @@ class Representation(nn.Module):
         queries[:, :, 0] += self._mean[: self._outcomes]
         return queries
 
-    def gains_from_history(self, rows: Indices) -> Floats:
+    def standardised_reward(self, reward: Tensor) -> Tensor:
+        return ((reward - self._mean[0]) / self._spread[0]).nan_to_num(0, 0, 0).float()
+
+    def gains_from_history(self, covariates: Covariates, rows: Indices) -> Floats:
         """For each row, by how much knowing the earlier rows lowers the squared errors of its outcomes and discount."""
-        logged, inputs = self.covariates.logged, self.covariates(rows)
+        logged, inputs = covariates.logged, covariates(rows)
         observed = torch.from_numpy(np.column_stack([logged.outcomes[rows], logged.censored_discount[rows]]))
         targets = ((observed - self._mean[:-1]) / self._spread[:-1]).nan_to_num(0, 0, 0)
 
         def errors() -> Tensor:
-            return (self._predict(inputs, self.covariates.items[rows]).mean(0)[:-1].T - targets).square().sum(1)
+            return (self._predict(inputs, covariates.items[rows]).mean(0)[:-1].T - targets).square().sum(1)
 
         knowing = errors()
-        inputs[:, self.covariates.history_columns] = 0
+        inputs[:, covariates.history_columns] = 0
         return (errors() - knowing).numpy()
 
     def _queries(self, hidden: Tensor) -> Tensor:
@@ -149,7 +153,7 @@ class Representation(nn.Module):
         steps_in_a_round = -(-steps_for(len(features)) // _ROUNDS)
 
         def loss(step: int, batch: Tensor) -> Tensor:
-            if step and step % steps_in_a_round == 0 and self.covariates.logged.is_sequential:
+            if step and step % steps_in_a_round == 0 and self._is_sequential:
                 targets[:, -1] = self._lambda_returns(features, items)
             squares = (self._predict(features[batch], items[batch.numpy()]) - targets[batch].T).square()
             errors = (self._weight[batch] * squares).mean(2)

@@ -15,6 +15,7 @@ import scipy.sparse as sparse
 from scipy.sparse.csgraph import dijkstra
 
 from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, weighted_mean, weighted_variance
+from rlcore.evaluation.nuisance.cross_fitting import split_groups
 from rlcore.evaluation.nuisance.models import MarginalFit, Occupancy, Predictions
 from rlcore.evaluation.nuisance.pairs import Recurrence
 from rlcore.evaluation.sample.episodes import Episodes
@@ -51,18 +52,21 @@ class TabularModel:
         return bool(abs(pi - pi[self.pairs.state_row[self.pairs.state]]).max() < 1e-3)
 
     def propensities(self) -> Floats:
-        return self._everything.logged_share[self.pairs.pair]
+        return self._everything.logged_share[self.pairs.pair] if self._propensity is None else self._propensity
+
+    def expected_log_propensities(self) -> Floats:
+        return means_by(self.pairs.pair, np.log(self.propensities()), self._logged.weight)[self.pairs.pair]
 
     def rewards(self, pi: ActionProbabilities) -> Predictions:
         return self._cross_fitted(pi, horizon=1)
 
-    def values(self, pi: ActionProbabilities) -> Predictions:
+    def values(self, pi: ActionProbabilities | None) -> Predictions:
         return self._cross_fitted(pi, self._horizon)
 
-    def marginal_fit(self, pi: ActionProbabilities, ratio: Floats, values: Predictions) -> MarginalFit:
-        return self._fit(pi)
+    def fit(self, pi: ActionProbabilities, ratio: Floats) -> tuple[Predictions, MarginalFit]:
+        return self.values(pi), self._fit(pi)
 
-    def occupancy(self, pi: ActionProbabilities) -> Occupancy:
+    def occupancy(self, pi: ActionProbabilities, ratio: Floats) -> Occupancy:
         counted = self._undiscounted
 
         def totals(f: Floats) -> Floats:
@@ -94,22 +98,22 @@ class TabularModel:
         shares, lacking = self._policy(pi, counts)
         solved = self._solve(counts, shares, np.arange(len(logged)), self._horizon)
         mu = self._mu(shares)
-        delta = self._noise(logged.outcomes + logged.following(solved.v) - solved.q)
+        delta = self._noise(logged.outcomes + logged.following(solved.v, solved.later) - solved.q)
         # Which actions happened to be drawn in a state is noise too (Horvitz and Thompson, 1952).
         drawn = np.sqrt(self._effective_visits * (1 - counts.chance_drawn))[pairs.pair, None] * (solved.q - solved.v)
         start = solved.v[logged.first] + logged.episode_sums(mu[:, None] * drawn)
         start -= (logged.weight * mu) @ (delta + drawn) / len(logged.first)  # the noise must not move the estimate
         if not logged.step.any():
-            return MarginalFit(mu, start, delta)
+            return MarginalFit(mu, start, delta, 0.0, np.zeros(start.shape[1]))
 
         # Each episode counts once, at its first unsupported choice.
         supported = np.maximum(shares - lacking[pairs.pair_state] * counts.logged_share, 0)
         lost = self._visits(supported) * lacking if lacking.any() else lacking
         lost_by_row = (lost[pairs.pair_state] * counts.logged_share / counts.visits)[pairs.pair] * logged.weight
         assumed = lost_by_row @ solved.q / (lost.sum() or 1)
-        return MarginalFit(mu, start, delta, unsupported=(min(1.0, float(lost.sum()) / len(logged.first)), assumed))
+        return MarginalFit(mu, start, delta, min(1.0, float(lost.sum()) / len(logged.first)), assumed)
 
-    def lift_beyond(self, pi: ActionProbabilities) -> float | None:
+    def lift_beyond(self, pi: ActionProbabilities, ratio: Floats) -> float | None:
         counts, first = self._everything, self._logged.first
         if self._recurrence.has_step or self._horizon == 1:
             return None
@@ -152,8 +156,8 @@ class TabularModel:
 
     @cached_property
     def _folds(self) -> list[tuple[Indices, _Counts]]:
-        fold = self._logged.group % _FOLDS
-        return [(np.flatnonzero(fold == at), self._count(fold != at)) for at in np.unique(fold)]
+        rows = np.arange(len(self._logged))
+        return [(own, self._count(np.isin(rows, others))) for own, others in split_groups(self._logged, _FOLDS)]
 
     def _count(self, used: Mask) -> _Counts:
         logged, pairs = self._logged, self.pairs
@@ -261,12 +265,13 @@ class TabularModel:
                 break
         return visits
 
-    def _cross_fitted(self, pi: ActionProbabilities, horizon: int | None) -> Predictions:
-        q, v = np.empty((2, *self._logged.outcomes.shape))
+    def _cross_fitted(self, pi: ActionProbabilities | None, horizon: int | None) -> Predictions:
+        q, v, later = np.empty((3, *self._logged.outcomes.shape))
         for rows, counts in self._folds:
-            solved = self._solve(counts, self._policy(pi, counts)[0], rows, horizon)
-            q[rows], v[rows] = solved.q, solved.v
-        return Predictions(q, v)
+            shares = counts.logged_share if pi is None else self._policy(pi, counts)[0]
+            solved = self._solve(counts, shares, rows, horizon)
+            q[rows], v[rows], later[rows] = solved.q, solved.v, solved.later
+        return Predictions(q, v, later)
 
     def _solve(self, counts: _Counts, shares: Floats, rows: Indices, horizon: int | None) -> Predictions:
         """Value iteration. Sweep k gives the values with k steps to go, which rows that near the horizon take."""
@@ -278,7 +283,7 @@ class TabularModel:
         ends = np.searchsorted(to_go[order], np.arange(sweeps + 1), "right")
         tolerance = 1e-8 * np.abs(logged.outcomes).max(0)
 
-        found = Predictions(*np.empty((2, len(rows), logged.outcomes.shape[1])))
+        found = Predictions(*np.empty((3, len(rows), logged.outcomes.shape[1])))
         v = np.zeros_like(for_unseen)
         for sweep in range(1, sweeps + 1):
             q = counts.rewards + counts.moves @ v
@@ -289,6 +294,7 @@ class TabularModel:
                 pair, state = self.pairs.pair[rows[due]], self.pairs.state[rows[due]]
                 found.q[due] = np.where(counts.visits[pair, None] > 0, q[pair], (behaviour @ q + for_unseen)[state])
                 found.v[due] = v[state]
+                found.later[due] = (q - counts.rewards)[pair]
             if settled:
                 break
         return found

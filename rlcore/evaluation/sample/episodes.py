@@ -10,7 +10,7 @@ import torch
 from rlcore.data import flags
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.store import Store
-from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, running_sums, weighted_mean
+from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, running_sums, weighted_mean
 from rlcore.evaluation.sample.censoring import Calendar, Window, observation_window
 from rlcore.evaluation.sample.streams import has_streams, periods, stretch_length
 from rlcore.evaluation.scores import effective_size
@@ -157,19 +157,12 @@ class Episodes:
         bounds = np.array([np.minimum(least, seen.min(0)), np.maximum(most, seen.max(0))])
         return bounds + ROUNDING * np.abs(bounds) * [[-1], [1]]
 
-    def following(self, values: Floats) -> Floats:
-        """The next row's values, discounted. Where that row was not logged, the usual ones at that step stand in."""
-        if values.ndim == 2:
-            return np.column_stack([self.following(column) for column in values.T])
-        return np.roll(values, -1) * self.censored_discount + self.stand_in(values)
+    def following(self, values: Floats, expected: Floats | float = 0.0) -> Floats:
+        """The next row's values, discounted. Where that row was not logged, a model's `expected` ones stand in.
 
-    def stand_in(self, values: Floats) -> Floats:
-        """A term with mean 0 that takes most of censoring's noise out of the next row's values."""
-        if not self.unseen.any():
-            return np.zeros(len(self))
-        totals = np.bincount(self.step, self.weight * np.roll(values, -1) * self.censored_discount)
-        counts = np.bincount(self.step, self.weight * (1 - self.unseen) * (self.censored_discount > 0))
-        return self.unseen * quotient(totals, counts)[self.step]
+        That term has mean 0. It takes out most of censoring's noise, and makes sums doubly robust to it.
+        """
+        return (np.roll(values, -1, 0).T * self.censored_discount + np.transpose(expected) * self.unseen).T
 
     def mean(self, values: np.ndarray) -> Floats:
         """Over the rows of the logs that these stand for."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcore.evaluation import thresholds
 from rlcore.evaluation.arrays import weighted_variance
-from rlcore.evaluation.estimators.estimators import logged_return, marginalised_dr
+from rlcore.evaluation.estimators.estimators import marginalised_dr
 from rlcore.evaluation.estimators.weights import remembering_one_step
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
 from rlcore.evaluation.scores import clustered_error, reweighted, z_score
@@ -65,7 +65,7 @@ def _support(case: Case) -> Iterator[Diagnosis]:
     found = case.estimation
     if found.unsupported < thresholds.NOTEWORTHY_UNSUPPORTED:
         return
-    lift = interval(headline(found.terms)[1] - logged_return(found.terms.logged, case.outcome))
+    lift = interval(headline(found.terms)[1] - case.models.logged_returns[case.outcome])
     is_worse_at_best = lift.high + allowance(found)[1] < 0
     message = (
         f"In about {found.unsupported:.0%} of its episodes the policy makes a choice that the logging policy never or "
@@ -141,9 +141,11 @@ def _markov(case: Case) -> Iterator[Diagnosis]:
 
 
 def _hidden_inputs(case: Case) -> Iterator[Diagnosis]:
-    terms, unexplained = case.estimation.terms, case.models.unexplained_propensity
-    logged = terms.logged
-    variance = weighted_variance(np.log(case.models.propensity), logged.weight)
+    if case.models.store.propensity is None:
+        return
+    terms, logged, model = case.estimation.terms, case.models.logged, case.models.model()
+    logs = np.log(model.propensities())
+    unexplained, variance = logs - model.expected_log_propensities(), weighted_variance(logs, logged.weight)
     if weighted_variance(unexplained, logged.weight) <= thresholds.UNEXPLAINED_PROPENSITY_SHARE * variance + 1e-3:
         return
     products = logged.weight * (unexplained - logged.mean(unexplained)) * (terms.delta - logged.mean(terms.delta))

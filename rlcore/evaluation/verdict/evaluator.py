@@ -11,6 +11,7 @@ from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation import thresholds
 from rlcore.evaluation.arrays import Indices
 from rlcore.evaluation.estimators.estimators import ESTIMATORS
+from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
 from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Evaluation, Finding
 from rlcore.evaluation.sample.episodes import Sample
@@ -47,16 +48,23 @@ class Evaluator:
 
     Args:
         cohort: For each row of the store, which of several policies judges it.
+        training: The rows on which the models are fitted, where the `sample` is held out from them.
     """
 
     def __init__(
-        self, transitions: Transitions, sample: Sample, assume_unconfounded: bool = False, cohort: Indices | None = None
+        self,
+        transitions: Transitions,
+        sample: Sample,
+        assume_unconfounded: bool = False,
+        cohort: Indices | None = None,
+        training: TrainingSplit | None = None,
     ) -> None:
         self._transitions, self._store, self.sample = transitions, transitions.store, sample
         self._assume_unconfounded = assume_unconfounded
-        self._segments = Segments(self._store, sample, assume_unconfounded, cohort)
-        self.episodes = Models(self._store, sample.episodes, cohort)
-        self.steps = self.episodes if sample.steps is sample.episodes else Models(self._store, sample.steps, cohort)
+        of_episodes, of_steps = training.models if training else (None, None)
+        self.episodes = self.steps = Models(self._store, sample.episodes, cohort, of_episodes)
+        if sample.steps is not sample.episodes:
+            self.steps = Models(self._store, sample.steps, cohort, of_steps)
 
     @property
     def knows_episodes(self) -> bool:
@@ -98,7 +106,7 @@ class Evaluator:
 
         of_any_outcome = [diagnosis for diagnosis in known if not diagnosis.flatters]
         outcomes = [policy, *(self.valuation(found, at, of_any_outcome) for at, found in enumerate(metrics, 1))]
-        logs = [logged_valuation(logged, at) for at in range(len(outcomes))]
+        logs = [logged_valuation(self.episodes, at) for at in range(len(outcomes))]
         references = logs if theirs is None else self._valuations(theirs)
         is_same = theirs is not None and not (ours != theirs).nnz
         comparison, *by_metric = (
@@ -121,6 +129,7 @@ class Evaluator:
             if diagnosis.doubt >= Doubt.SIGN or (diagnosis.flatters and verdict != "worse")
         ]
         notes = [diagnosis.message for diagnosis in diagnoses if diagnosis not in obstacles]
+        segments = Segments(self.episodes, self.sample, self._assume_unconfounded)
         return Evaluation(
             episodes=len(logged.first),
             horizon=logged.horizon,
@@ -140,7 +149,7 @@ class Evaluator:
             action_shares=dict(zip(labels, shares.by_item.tolist(), strict=True)) if shares else {},
             constraints=constraints,
             exploration_cost=None if without_exploring is None else self._loss(policy, without_exploring),
-            segments=self._segments.evaluate((ours, policy), None if theirs is None else (theirs, references[0])),
+            segments=segments.evaluate((ours, policy), None if theirs is None else (theirs, references[0])),
         )
 
     def own_valuation(self, pi: ActionProbabilities, known: Sequence[Diagnosis] = ()) -> Valuation:

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlcore.data import values
-from rlcore.data.store.store import Store
 from rlcore.evaluation import thresholds
-from rlcore.evaluation.arrays import Indices, Mask
+from rlcore.evaluation.arrays import Mask
 from rlcore.evaluation.nuisance.estimation import Models
 from rlcore.evaluation.result import Estimate, Segment
 from rlcore.evaluation.sample.episodes import Episodes, Sample
@@ -34,12 +33,11 @@ Judged = tuple[ActionProbabilities, Valuation]
 
 @dataclass(frozen=True)
 class Segments:
-    """Of `evaluation.segments`. The `cohort` is the evaluator's."""
+    """Of `evaluation.segments`."""
 
-    store: Store
+    models: Models  # of all the episodes
     sample: Sample
     assume_unconfounded: bool
-    cohort: Indices | None
 
     def evaluate(self, policy: Judged, against: Judged | None = None) -> dict[str, dict[str, Segment]]:
         """By column, then by value. The lift is over the logged policy, or the one that it is judged `against`."""
@@ -54,10 +52,10 @@ class Segments:
 
     def _members(self) -> dict[str, dict[str, Mask]]:
         """With a mark for each episode."""
-        logged = self.sample.episodes
-        if not self.store.description.segments:
+        logged, store = self.sample.episodes, self.models.store
+        if not store.description.segments:
             return {}
-        table = self.store.segment_values(logged.rows[logged.first])
+        table = store.segment_values(logged.rows[logged.first])
         return {name: segments_of(values.whole(table[name]), logged.episode_weight) for name in table.column_names}
 
     def _has_enough_groups(self, is_member: Mask) -> bool:
@@ -68,8 +66,8 @@ class Segments:
         episodes = self.sample.segment(is_member) if self._has_enough_groups(is_member) else None
         if episodes is None:
             return Segment(episodes=int(is_member.sum()))
-        models = Models(self.store, episodes, self.cohort)
-        logged = _within(logged_valuation(episodes, 0), logged_valuation(self.sample.episodes, 0), comparisons)
+        models = self.models.of(episodes)
+        logged = _within(logged_valuation(models, 0), logged_valuation(self.models, 0), comparisons)
         ours = self._valuation(models, policy, comparisons)
         if against is None:
             lift = lift_of(ours, logged)

@@ -12,18 +12,19 @@ import numpy as np
 
 from rlcore.evaluation.arrays import Floats
 from rlcore.evaluation.nuisance.estimation import Models
-from rlcore.evaluation.nuisance.successor_features import SuccessorFeatures
+from rlcore.evaluation.nuisance.models import Occupancy
 from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.scores import Scores, effective_size, reweighted
 from rlcore.evaluation.thresholds import APPROXIMATION_FACTOR, SHIFT_ERROR
 
 
 class Shares:
-    def __init__(self, models: Models, pi: ActionProbabilities, near: "Shares | None" = None) -> None:
-        """Those of a policy `near` this one save work, and make the two vary smoothly together."""
+    def __init__(self, models: Models, pi: ActionProbabilities) -> None:
         self._logged, self._pi = models.logged, pi
-        self._occupancy, basis = models.occupancy(pi, near._basis if near else None)
-        self._basis: SuccessorFeatures | None = basis
+        if self._logged.step.any():
+            self._occupancy = models.model(pi).occupancy(pi, models.ratio(pi))
+        else:
+            self._occupancy = Occupancy(np.ones(len(self._logged)), lambda f: f)
         self._visits = self._logged.weight * self._occupancy.visits
 
     @cached_property

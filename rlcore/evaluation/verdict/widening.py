@@ -11,9 +11,8 @@ from rlcore.evaluation import thresholds
 from rlcore.evaluation.estimators import estimators
 from rlcore.evaluation.estimators.estimators import Estimator, Terms
 from rlcore.evaluation.estimators.weights import CumulativeWeights
-from rlcore.evaluation.nuisance.estimation import Estimation
+from rlcore.evaluation.nuisance.estimation import Estimation, Models
 from rlcore.evaluation.result import Estimate
-from rlcore.evaluation.sample.episodes import Episodes
 from rlcore.evaluation.scores import Scores
 from rlcore.evaluation.verdict.intervals import interval
 
@@ -90,9 +89,9 @@ def policy_valuation(found: Estimation, diagnoses: Sequence[Diagnosis]) -> Valua
     return replace(valuation, scores=[*valuation.scores, *others])
 
 
-def logged_valuation(logged: Episodes, outcome: int) -> Valuation:
-    least, most = logged.bounds[:, outcome].tolist()
-    return Valuation([estimators.logged_return(logged, outcome)], (least, most))
+def logged_valuation(models: Models, outcome: int) -> Valuation:
+    least, most = models.logged.bounds[:, outcome].tolist()
+    return Valuation([models.logged_returns[outcome]], (least, most))
 
 
 def value_of(policy: Valuation) -> Estimate:

@@ -7,7 +7,7 @@ import numpy as np
 from rlcore.data import values
 from rlcore.inspection.decisions import keeps_one_action
 from rlcore.inspection.drafting import names
-from rlcore.inspection.drafting.sample import Sample
+from rlcore.inspection.drafting.sample import RawRows
 from rlcore.inspection.drafting.sheet import Sheet, candidates, quoted
 from rlcore.inspection.variables import by_frequency
 
@@ -87,7 +87,7 @@ def _why_only_a_group(sheet: Sheet, name: str) -> str | None:
     return None
 
 
-def _is_recurring_id(sample: Sample, name: str) -> bool:
+def _is_recurring_id(sample: RawRows, name: str) -> bool:
     if sample.is_nested(name) or (values.is_number(sample[name].type) and not sample.is_whole(name)):
         return False
     is_plainly_an_id = names.is_called(name, f"{names.EPISODE[0]}|{names.SERIAL}")
@@ -95,17 +95,17 @@ def _is_recurring_id(sample: Sample, name: str) -> bool:
     return is_many and (_repeats(sample, [name]) > 1 or not _is_all_read(sample, name))
 
 
-def _is_all_read(sample: Sample, name: str) -> bool:
+def _is_all_read(sample: RawRows, name: str) -> bool:
     return len(sample.head(name)) == sample.logs.rows
 
 
-def _repeats(sample: Sample, columns: list[str]) -> float:
+def _repeats(sample: RawRows, columns: list[str]) -> float:
     """The mean number of rows that agree in these columns."""
     keys = sample.head_keys(columns)
     return len(keys) / len(values.distinct(keys))
 
 
-def _counts_within(sample: Sample, name: str, step: str) -> bool:
+def _counts_within(sample: RawRows, name: str, step: str) -> bool:
     """Whether the rows of each value have consecutive steps."""
     ids, steps = sample.head_keys([name]), np.unique(_times(sample, step), return_inverse=True)[1]
     order = np.lexsort((steps, ids))
@@ -113,7 +113,7 @@ def _counts_within(sample: Sample, name: str, step: str) -> bool:
     return len(gaps) > len(ids) / 3 and (gaps == 1).mean() > 0.95
 
 
-def _times(sample: Sample, name: str) -> np.ndarray:
+def _times(sample: RawRows, name: str) -> np.ndarray:
     column = sample.head(name)
     return np.full(len(column), np.nan) if sample.is_nested(name) else np.add(*values.as_times(column))
 

@@ -13,7 +13,7 @@ from rlcore.errors import DataError
 from rlcore.inspection.drafting import names
 from rlcore.inspection.drafting.episodes import is_sequential
 from rlcore.inspection.drafting.evidence import Evidence
-from rlcore.inspection.drafting.sample import Sample
+from rlcore.inspection.drafting.sample import RawRows
 from rlcore.inspection.drafting.sheet import Sheet, candidates, listed, quoted
 from rlcore.inspection.drafting.timing import Doubt, Timing
 
@@ -52,7 +52,7 @@ def _write(sheet: Sheet, features: list[str], doubts: dict[str, Doubt]) -> None:
         sheet.questions.append(f"features: {quoted(name)} ({doubt.sign}; {question})")
 
 
-def _why_not_a_feature(sample: Sample, name: str) -> str | None:
+def _why_not_a_feature(sample: RawRows, name: str) -> str | None:
     column = sample[name]
     if names.mentions(name, "next") or (name.startswith("new_") and name.removeprefix("new_") in sample):
         return "it describes what came next"
@@ -77,7 +77,7 @@ def _why_not_a_feature(sample: Sample, name: str) -> str | None:
     return None
 
 
-def _is_id(sample: Sample, name: str) -> bool:
+def _is_id(sample: RawRows, name: str) -> bool:
     if names.is_called(name, names.ID):
         return True
     if not sample.is_label(name):
@@ -94,7 +94,7 @@ def _is_id(sample: Sample, name: str) -> bool:
     return is_crowded or names.is_called(name, names.SERIAL)
 
 
-def _as_globs(sample: Sample, features: list[str]) -> list[str]:
+def _as_globs(sample: RawRows, features: list[str]) -> list[str]:
     """Numbered families as one glob each, where it matches nothing else."""
     known = set(features)
 

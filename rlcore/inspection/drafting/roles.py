@@ -8,7 +8,7 @@ from rlcore.inspection.decisions import are_equal
 from rlcore.inspection.drafting import names
 from rlcore.inspection.drafting.episodes import is_sequential
 from rlcore.inspection.drafting.logging_policy import probability_columns
-from rlcore.inspection.drafting.sample import Sample
+from rlcore.inspection.drafting.sample import RawRows
 from rlcore.inspection.drafting.sheet import Sheet, candidates, quoted
 from rlcore.inspection.variables import by_frequency, explained_share
 
@@ -57,22 +57,22 @@ def _possible_actions(sheet: Sheet) -> list[str]:
     return sorted((name for name in sheet.free() if _has_few_values(sample, name, _MANY_ACTIONS)), key=rank)
 
 
-def _is_choice(sample: Sample, name: str) -> bool:
+def _is_choice(sample: RawRows, name: str) -> bool:
     """Not a time, free text or a measurement."""
     return not sample.is_time(name) and 1 < sample.distinct(name) <= max(_FEW_ACTIONS, sample.rows / 5)
 
 
-def _has_few_values(sample: Sample, name: str, most: int = _FEW_ACTIONS) -> bool:
+def _has_few_values(sample: RawRows, name: str, most: int = _FEW_ACTIONS) -> bool:
     return not sample.is_nested(name) and 1 < sample.distinct(name) <= most
 
 
-def _has_untreated(sample: Sample, name: str) -> bool:
+def _has_untreated(sample: RawRows, name: str) -> bool:
     if not sample.is_text(name) or not _has_few_values(sample, name):
         return False
     return bool(names.called(names.UNTREATED, sample[name].unique().drop_null().to_pylist()))
 
 
-def _has_equal_shares(sample: Sample, name: str) -> bool:
+def _has_equal_shares(sample: RawRows, name: str) -> bool:
     return are_equal(np.unique(sample.keys([name]), return_counts=True)[1])
 
 

@@ -11,7 +11,7 @@ _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 100_000, 2_000, 2**22
 _ROWS_READ, _VALUES_READ = 2_000_000, 2**25
 
 
-class Sample:
+class RawRows:
     """Rows drawn at random from the logs' first millions of values, since files are often sorted by the action."""
 
     def __init__(self, logs: Logs) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from rlcore.inspection.drafting.sample import Sample
+from rlcore.inspection.drafting.sample import RawRows
 
 _KEYS = [
     *("format", "episode", "order", "group", "action", "reward", "propensity", "allowed_actions", "weight"),
@@ -15,7 +15,7 @@ _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
 
 
 class Sheet:
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: RawRows) -> None:
         self.sample = sample
         self.guesses: list[str] = []
         self.questions: list[str] = []

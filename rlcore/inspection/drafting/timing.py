@@ -95,14 +95,9 @@ class Timing:
     def _sign_in_values(self, name: str) -> str | None:
         if name not in self._variables or not self._evidence:
             return None
-        rows, decisions = self._evidence.rows, self._evidence.decisions
-        if name in self._imbalanced:
-            variable = self._variables[name].take(rows)
-            is_trial = self._is_mostly_balanced and decisions.has_equal_shares
-            is_step = self._rewards and leaks.is_step_to_reward(variable, self._rewards.take(rows))
-            is_response = (is_trial or leaks.needs_an_action(variable, decisions)) and name in self._stands_after
-            if self._is_late(name) or is_step or is_response:
-                return "it differs between the actions, as an outcome would"
+        is_trial = self._is_mostly_balanced and self._evidence.decisions.has_equal_shares
+        if name in self._imbalanced and (self._is_late(name) or (is_trial and name in self._stands_after)):
+            return "it differs between the actions, as an outcome would"
         if self._is_late(name) and self._predicts_reward(name):
             return "it stands after the decision, and predicts the reward"
         return None

@@ -7,7 +7,7 @@ from rlcore.data.prepare.assignment import fixes_action
 from rlcore.inspection.drafting import names
 from rlcore.inspection.drafting.logging_policy import probability_columns
 from rlcore.inspection.drafting.sheet import Sheet, quoted
-from rlcore.inspection.variables import by_frequency, explained_share
+from rlcore.inspection.variables import by_frequency
 
 _MOST_TRIED = 200
 _FEWEST_CLUSTERS = 20  # with fewer, the values may as well be the variants of each action
@@ -53,22 +53,13 @@ def draft_weight(sheet: Sheet) -> None:
     for name in names.called(f"{names.SAMPLING_WEIGHT}|{names.WEIGHT}", sheet.free()):
         if not values.is_number(sample[name].type) or _is_body_weight(sheet, name):
             continue
-        if not sheet["weight"] and (names.is_called(name, names.SAMPLING_WEIGHT) or _is_set_by_reward(sheet, name)):
+        if not sheet["weight"] and names.is_called(name, names.SAMPLING_WEIGHT):
             sheet.settle("weight", [name], "by its name, it says how many episodes this one stands for")
             continue
         sheet.left_out[name] = "it looks like a row's weight, which is no feature"
         if not sheet["weight"] and names.is_called(name, r"weights?|wts?|wgt"):
             question = "does it say how many episodes this one stands for? If it is a measurement, add it to features"
             sheet.suggest("weight", quoted(name), question)
-
-
-def _is_set_by_reward(sheet: Sheet, name: str) -> bool:
-    """As it is where every click was kept, and only a share of the other rows."""
-    if not sheet["reward"]:
-        return False
-    weight = sheet.sample.numbers(name)
-    is_paid = sheet.sample.numbers(sheet["reward"][0]) != 0
-    return bool((weight >= 1).all()) and explained_share(weight, is_paid.astype(np.int64)) > 0.99
 
 
 def _is_body_weight(sheet: Sheet, name: str) -> bool:

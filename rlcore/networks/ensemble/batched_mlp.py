@@ -8,19 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcore.batch import Layout
-from rlcore.networks.ensemble.shrinkage import GroupLasso, Penalty, Ridge, scale_gradient
+from rlcore.networks.ensemble.piecewise_linear import PiecewiseLinear
+from rlcore.networks.ensemble.shrinkage import GroupLasso, Penalty, Ridge
 
 _ONE_HOT_LABELS = 32  # a feature with more is embedded
 _EMBEDDED_VALUES = 2**14  # for one MLP, so that an id-like column cannot slow every step down
-_MOST_RAMPS, _RAMP_INPUTS = 8, 320  # for one number, and for all together
-_NARROWEST_RAMP = 0.05  # standard deviations
+_MOST_BINS, _MOST_BINS_IN_ALL = 8, 320  # of one number's encoding, and of all numbers' together
 
 
 class BatchedMLP(nn.Module):
     """One network for each entry of `sharp`, from encoded features [B, W] to activations [MLPs, H, B].
 
-    A sharp MLP also sees each number in a piecewise-linear encoding (Gorishniy et al., 2022), from which a threshold is
-    as cheap to build as a slope. Each of the encoding's bins is a ramp, which rises from -1 to 1 between two knots.
+    A sharp MLP also sees each number in a piecewise-linear encoding, whose saved tensors are named `ramp_*`.
     """
 
     columns: Tensor
@@ -37,8 +36,8 @@ class BatchedMLP(nn.Module):
         few = [(column, label) for column, count in labels if count <= _ONE_HOT_LABELS for label in range(count)]
         many = [(column, count) for column, count in labels if count > _ONE_HOT_LABELS]
         counts = torch.tensor([count for _, count in many], dtype=torch.long)
-        ramps = min(_MOST_RAMPS, _RAMP_INPUTS // layout.numbers) if any(sharp) and layout.numbers else 0
-        ramps = ramps if ramps > 1 else 0
+        bins = min(_MOST_BINS, _MOST_BINS_IN_ALL // layout.numbers) if any(sharp) and layout.numbers else 0
+        bins = bins if bins > 1 else 0
         constants = {
             "columns": torch.tensor([column for column, _ in few], dtype=torch.long),
             "matches": torch.tensor([label for _, label in few], dtype=torch.float32)[:, None],
@@ -48,16 +47,16 @@ class BatchedMLP(nn.Module):
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
-        self.count, self.numbers, self.has_few, self.ramps = len(sharp), layout.numbers, bool(few), ramps
+        self.count, self.numbers, self.has_few, self.bins = len(sharp), layout.numbers, bool(few), bins
 
         width, inputs = hidden[0], layout.numbers + len(few)
         spread = 0.6 * layout.width**-0.5
         self.entry = nn.Parameter(spread * torch.randn(self.count, width, inputs)) if inputs else None
         self.entry_bias = nn.Parameter(0.3 * torch.randn(self.count, width, 1))
-        self.ramp_entry = nn.Parameter(torch.zeros(sum(sharp), width, ramps * layout.numbers)) if ramps else None
+        self.ramp_entry = nn.Parameter(torch.zeros(sum(sharp), width, bins * layout.numbers)) if bins else None
         for name in ("ramp_slopes", "ramp_offsets"):
-            self.register_buffer(name, torch.zeros(ramps, layout.numbers, 1), persistent=bool(ramps))
-        self.place_ramps(torch.randn(1024, layout.numbers))
+            self.register_buffer(name, torch.zeros(bins, layout.numbers, 1), persistent=bool(bins))
+        self.place_bins(torch.randn(1024, layout.numbers))
         self.table, self.table_entry = None, None
         if many:
             size = min(embedding, max(2, _EMBEDDED_VALUES // int(counts.sum())))
@@ -69,18 +68,12 @@ class BatchedMLP(nn.Module):
         )
         self.biases = nn.ParameterList(torch.zeros(self.count, after, 1) for _, after in shapes)
 
-    def place_ramps(self, features: Tensor) -> None:
-        """Let each ramp rise from -1 to 1 across an equal share of the distinct values in these rows [B, W].
-
-        A count's top value may be rare in the logs and yet be where a good policy leads, so it gets a ramp too.
-        """
-        if self.ramps:
-            levels = torch.linspace(0.02, 0.98, self.ramps + 1)
-            columns = features[:, : self.numbers].T
-            knots = torch.stack([column.unique().quantile(levels) for column in columns], 1)[:, :, None]
-            slopes = 2 / knots.diff(dim=0).clamp(min=_NARROWEST_RAMP)
-            self.ramp_slopes.copy_(slopes)
-            self.ramp_offsets.copy_(-1 - slopes * knots[:-1])
+    def place_bins(self, features: Tensor) -> None:
+        """Fit the piecewise-linear encoding to these rows [B, W]."""
+        if self.bins:
+            encoding = PiecewiseLinear.fit(features[:, : self.numbers].T, self.bins)
+            self.ramp_slopes.copy_(encoding.slopes)
+            self.ramp_offsets.copy_(encoding.offsets)
 
     @torch.no_grad()
     def ignore(self, columns: Sequence[int]) -> None:
@@ -116,8 +109,8 @@ class BatchedMLP(nn.Module):
             total = torch.addmm(self.entry_bias.view(-1, 1), self.entry.flatten(0, 1), inputs)
             total = total.unflatten(0, (self.count, -1))
         if self.ramp_entry is not None:
-            ramps = torch.addcmul(self.ramp_offsets, self.ramp_slopes, numbers).clamp_(-1, 1).flatten(0, 1)
-            stepped = (self.ramp_entry.flatten(0, 1) @ ramps).unflatten(0, (len(self.ramp_entry), -1))
+            encoded = PiecewiseLinear(self.ramp_slopes, self.ramp_offsets)(numbers)
+            stepped = (self.ramp_entry.flatten(0, 1) @ encoded).unflatten(0, (len(self.ramp_entry), -1))
             total = total.index_add(0, self.sharp, stepped)
         if self.table is not None and self.table_entry is not None:
             labels = features.index_select(0, self.embedded).long() + self.offsets
@@ -141,13 +134,3 @@ class BatchedMLP(nn.Module):
         """[MLPs, 1, 1] bool."""
         gradient = self.entry_bias.grad
         return (torch.zeros_like(self.entry_bias) if gradient is None else gradient).any(1, keepdim=True)
-
-    def scale_gradients(self, factors: Tensor) -> None:
-        """`factors` is [MLPs, 1, 1]."""
-        for weight in (self.entry, self.entry_bias, self.table_entry, *self.weights, *self.biases):
-            if weight is not None:
-                scale_gradient(weight, factors)
-        if self.ramp_entry is not None:
-            scale_gradient(self.ramp_entry, factors.index_select(0, self.sharp))
-        if self.table is not None:
-            scale_gradient(self.table, factors.transpose(0, 1))

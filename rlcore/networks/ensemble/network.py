@@ -27,7 +27,6 @@ from rlcore.networks.regularizer import LogSample
 from rlcore.networks.reuse import reused
 
 _SHAPE, _BEHAVIOUR, _NOISE = Member(penalty=0.2), Member(penalty=0.5, sharp=True), Member(penalty=0.2)
-_STRONGEST_ITEM_PENALTY = 0.1  # a member that ignores the state must still tell a good item from a bad one
 _NOISE_RANGE = 1.0  # how far a state's log noise may count as lying from the usual
 _LEAST_LOG_RATIO = -7.0
 _LOCAL_PESSIMISM = 15.0  # standard errors
@@ -128,7 +127,7 @@ class MixedNetwork(QNetwork):
         return self._values_around(cautious, hidden, state)
 
     def init_from_data(self, sample: LogSample) -> None:
-        self.body.towers.place_ramps(sample.features)
+        self.body.towers.place_bins(sample.features)
         self.body.towers.ignore(sample.id_columns)
         self.start.copy_(self.centring.start(sample.returns))
 
@@ -163,34 +162,18 @@ class MixedNetwork(QNetwork):
         """How much likelier than a uniform choice each action is to be logged: in this state, and in any. [B, A]"""
         return self._log_ratios(self._activations(state).behaviour, state)
 
-    def penalties(self, for_advantages: Tensor, for_values: Tensor, for_helpers: float) -> list[Penalty]:
+    def penalties(self, for_members: Tensor, for_helpers: float) -> list[Penalty]:
         """Each MLP's penalty is at its own strength times one of these. A member's is also times its share.
 
         An MLP that no loss has reached in this step has none, or it would be erased while a hook leaves it alone.
         """
-        units = for_values.repeat(len(self.strengths), 1, 1)
-        units[: self.counts[0]] = for_advantages
+        units = for_members * F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0)
         units[-2:] = for_helpers  # the MLPs for the logging policy and the noise
-        units *= self._share_by_mlp() * self.body.towers.have_gradients()
-        strengths = self.strengths * units
-        for_items = self.strengths.clamp(max=_STRONGEST_ITEM_PENALTY) * units
+        strengths = self.strengths * units.view(-1, 1, 1) * self.body.towers.have_gradients()
         found = self.body.towers.penalties(strengths)
-        by_layer = zip(self._last_layers, strengths.split(self.counts), for_items.split(self.counts), strict=True)
-        for layer, own, items in by_layer:
-            found += layer.penalties(own, items) if layer else []
+        for layer, own in zip(self._last_layers, strengths.split(self.counts), strict=True):
+            found += layer.penalties(own) if layer else []
         return [penalty for penalty in found if penalty.weight.requires_grad]
-
-    def divide_gradients_by_shares(self) -> None:
-        """A preconditioner: a member with a small share learns as fast as any, and is ready when its share grows."""
-        factors = self._share_by_mlp().reciprocal()
-        self.body.towers.scale_gradients(factors)
-        for layer, own in zip((self.advantage, self.value), factors.split(self.counts), strict=False):
-            if layer:
-                layer.scale_gradients(own)
-
-    def _share_by_mlp(self) -> Tensor:
-        """[MLPs, 1, 1], with 1 for each MLP that is no member."""
-        return F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0).view(-1, 1, 1)
 
     @property
     def _last_layers(self) -> list[ActionMembers | CandidateMembers | None]:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
 from rlcore.networks.ensemble.batched_mlp import BatchedMLP
-from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
+from rlcore.networks.ensemble.shrinkage import Penalty, Ridge
 from rlcore.networks.readouts import item_at, score_candidates
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
@@ -52,12 +52,8 @@ class ActionMembers(nn.Module):
         every = self.each(hidden, state).view(len(self.weight), self.actions, self.size, -1)
         return every.gather(1, action.expand(len(self.weight), 1, self.size, -1)).squeeze(1)
 
-    def penalties(self, strengths: Tensor, for_items: Tensor) -> list[Penalty]:
+    def penalties(self, strengths: Tensor) -> list[Penalty]:
         return [Ridge(self.weight, strengths[..., None])]
-
-    def scale_gradients(self, factors: Tensor) -> None:
-        scale_gradient(self.weight, factors[..., None])
-        scale_gradient(self.bias, factors)
 
 
 class CandidateMembers(nn.Module):
@@ -96,13 +92,8 @@ class CandidateMembers(nn.Module):
         vectors = self.item(state.items.index_select(0, item_at(state, action)))
         return (self._queries(hidden) * vectors[:, None]).sum(2)
 
-    def penalties(self, strengths: Tensor, for_items: Tensor) -> list[Penalty]:
-        return [Ridge(self.weight, strengths), Ridge(self.bias, for_items), *self.item.penalties(for_items)]
-
-    def scale_gradients(self, factors: Tensor) -> None:
-        scale_gradient(self.weight, factors)
-        scale_gradient(self.bias, factors)
-        self.item.scale_gradients(factors)
+    def penalties(self, strengths: Tensor) -> list[Penalty]:
+        return [Ridge(self.weight, strengths), Ridge(self.bias, strengths), *self.item.penalties(strengths)]
 
 
 def members_for(

@@ -36,10 +36,8 @@ _SECANT_STEP = 0.2  # of a typical error. A longer one takes C51's mean past the
 _MEAN_WEIGHT = 2.0  # beside a distribution's own loss
 # Inverse variances would take 2. The MLP predicts the errors' mean size, which for rare events is itself a variance.
 _WEIGHT_POWER = 1.5
-_BOOTSTRAPPED_PENALTY = 0.5  # shrinkage is never undone where values are bootstrapped, so there is less of it
 # On fewer, the maximum over actions feeds fitted noise back into the targets, as benchmarks/census.py shows.
 _FEW_BOOTSTRAPPED_ROWS = 8000
-_MOST_ACTIONS = 30  # actions with features learn from each other, so many of them are not each as unknown as that
 _ONE_ACTION_SHARE = 0.9  # of the states that allow it
 _CAUTIOUS_SHARE = 0.1  # of the choices
 _LEAST_EVIDENCE = 1.0  # standard errors
@@ -72,7 +70,7 @@ class EnsembleRegularizer(Regularizer):
             used[id(mixing.members)] = mixing.members
             return mixing.mixed
 
-        self._make_shares_positive()  # a run may go on from one that had ended
+        self._make_shares_positive()  # a checkpoint of format 2 may hold others
         network.mixing_hook = note
         try:
             yield
@@ -117,24 +115,19 @@ class EnsembleRegularizer(Regularizer):
         strength = lasso_strength(sample.training_rows, steps_done / self._context.steps)
         if sample.bootstraps:
             strength *= max(1, _FEW_BOOTSTRAPPED_ROWS / sample.training_rows) ** 0.5
-        for_values = self._curvature * self._noise * (strength / 2)
-        for_advantages = for_values * (_BOOTSTRAPPED_PENALTY if sample.bootstraps else 1)
-        penalties = network.penalties(for_advantages, for_values, strength)
+        penalties = network.penalties(self._curvature * self._noise * (strength / 2), strength)
         for penalty in penalties:
             penalty.add_gradient()
-        network.divide_gradients_by_shares()
         if penalties and steps_done % _STEPS_BETWEEN_PENALTY_POINTS == 0:
             self._context.log("weight_penalty", torch.stack([penalty.value() for penalty in penalties]).sum())
 
     def after_step(self, steps_done: int) -> None:
         network, context = self._network, self._context
         every = max(context.steps // _REFITS, _LEAST_STEPS_BETWEEN_REFITS)
-        if not (steps_done % every == 0 or steps_done in (every // 4, context.steps)):
+        if steps_done % every and steps_done != context.steps:
             return
         self._refit()
-        # Shares past 0 and 1 undo the penalties' shrinkage, but magnify errors. No step or target may ever see them.
-        if steps_done != context.steps or context.sample.bootstraps:
-            self._make_shares_positive()
+        self._make_shares_positive()  # shares past 0 and 1 would magnify the members' errors
         for tensor in (*network.buffers(recurse=False), *self.state().values()):
             context.broadcast(tensor)
 
@@ -214,8 +207,7 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
 
     def _refit(self) -> Expansion:
         network, sample, found = self._network, self._context.sample, super()._refit()
-        actions = min(sample.mean_actions, _MOST_ACTIONS)
-        network.standard_error.copy_(self._noise * (actions / sample.training_rows) ** 0.5)
+        network.standard_error.copy_(self._noise * (sample.mean_actions / sample.training_rows) ** 0.5)
         weight = found.weight / found.weight.sum()
         network.usual_log_noise.copy_(weight @ found.log_noise)
         self._mean_weight.copy_(weight @ self._precision(found.log_noise))

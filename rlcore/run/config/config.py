@@ -82,7 +82,7 @@ class RunConfig(Settings):
     observers: Names = Field([], description="Listeners, as `./file.py:name`.")
 
 
-class Objective(Settings):
+class ProblemConfig(Settings):
     """The part of a config that says what is being maximised, which is all that an evaluation needs."""
 
     data: DataConfig = Field(description="The logs, and how to read them.")
@@ -93,7 +93,7 @@ class Objective(Settings):
     evaluation: EvaluationConfig = Field(EvaluationConfig(), description="What the verdict asks of a policy.")
 
 
-class Config(Objective):
+class Config(ProblemConfig):
     """A whole config. `Config.load` makes one."""
 
     n_step: int = Field(1, ge=1, le=10_000, description="Logged rewards summed before bootstrapping.")
@@ -194,9 +194,9 @@ def read_saved(path: Path) -> dict[str, Any]:
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def load_objective(path: Path) -> Objective:
+def load_problem(path: Path) -> ProblemConfig:
     values = read_saved(path)
-    return Objective.parse({key: values[key] for key in Objective.model_fields if key in values})
+    return ProblemConfig.parse({key: values[key] for key in ProblemConfig.model_fields if key in values})
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -13,7 +13,7 @@ from rlcore.evaluation.arrays import Mask
 from rlcore.evaluation.sample.overlap import surely_unseen
 from rlcore.evaluation.verdict.widening import Diagnosis
 from rlcore.policy.model import PolicyModel
-from rlcore.run.config.config import Objective
+from rlcore.run.config.config import ProblemConfig
 from rlcore.run.config.identity import logs_digest
 from rlcore.run.evaluate.fold_policies import FoldPolicies
 from rlcore.run.evaluate.folds import episode_folds, read_folds
@@ -28,7 +28,7 @@ _OF_THE_STATE = ("categorical", "encoding", "next_features", "action_features", 
 class ComparedRun:
     folder: RunFolder
     model: PolicyModel
-    objective: Objective
+    problem: ProblemConfig
 
 
 def paired(
@@ -36,8 +36,8 @@ def paired(
 ) -> tuple[FoldPolicies, FoldPolicies, list[Diagnosis]]:
     """Both runs' policies, whose test split is all that may be judged: of our `split`, or of all the logs."""
     _require_same_problem(ours, theirs)
-    their_data = data.model_copy(update={key: getattr(theirs.objective.data, key) for key in _OF_THE_STATE})
-    segments = ours.objective.evaluation.segments
+    their_data = data.model_copy(update={key: getattr(theirs.problem.data, key) for key in _OF_THE_STATE})
+    segments = ours.problem.evaluation.segments
     both = _policies_of(ours, data, split, allow_code, segments), _policies_of(theirs, their_data, split, allow_code)
     if logs_digest(both[0].store) != logs_digest(both[1].store):
         raise DataError("The two runs drop different rows of these logs as bad, so their choices cannot be paired.")
@@ -60,7 +60,7 @@ def paired(
 
 def _require_same_problem(ours: ComparedRun, theirs: ComparedRun) -> None:
     runs = f"{ours.folder.path} and {theirs.folder.path}"
-    rewards = [run.objective.data.reward_weights for run in (ours, theirs)]
+    rewards = [run.problem.data.reward_weights for run in (ours, theirs)]
     if rewards[0] != rewards[1]:
         raise ConfigError(
             f"{runs} have different rewards, {rewards[0]} and {rewards[1]}, so neither can beat the other."
@@ -68,7 +68,7 @@ def _require_same_problem(ours: ComparedRun, theirs: ComparedRun) -> None:
     labels = [set(run.model.codec.labels) for run in (ours, theirs)]
     if differing := labels[0] ^ labels[1]:
         raise ConfigError(f"{runs} have different actions: only one of them knows {listing(sorted(differing))}.")
-    if len({(run.objective.gamma, run.objective.time_unit) for run in (ours, theirs)}) > 1:
+    if len({(run.problem.gamma, run.problem.time_unit) for run in (ours, theirs)}) > 1:
         logger.warning("%s discount differently. Both are judged by the discount of the first.", runs)
 
 
@@ -76,7 +76,7 @@ def _policies_of(
     run: ComparedRun, data: DataConfig, split: str | None, allow_code: bool, segments: Sequence[str] = ()
 ) -> FoldPolicies:
     """Where a run with folds was trained on these logs, its folds' policies stand in for it."""
-    store, own_split = prepared_for(run.model, data, segments), run.objective.data.split
+    store, own_split = prepared_for(run.model, data, segments), run.problem.data.split
     shipped = FoldPolicies(store, [run.model])
     shipped = _testing(shipped, store.episode_split == flags.SPLITS.index(split) if split else np.True_)
     if own_split.folds and (run.folder.status().get("logs") == logs_digest(store) or shipped.has_seen("test")):
@@ -89,10 +89,10 @@ def _policies_of(
 def _unseen(policies: FoldPolicies, run: ComparedRun) -> Mask | np.bool_:
     if run.model.trained_on is None or not policies.has_seen("test"):
         return np.True_
-    return surely_unseen(run.model.trained_on, policies.store, run.objective.data.split)
+    return surely_unseen(run.model.trained_on, policies.store, run.problem.data.split)
 
 
 def _testing(policies: FoldPolicies, is_tested: Mask | np.bool_) -> FoldPolicies:
-    """The other episodes are left for the baselines to choose by."""
-    splits = np.where(np.broadcast_to(is_tested, policies.store.episode_split.shape), flags.SPLITS.index("test"), 0)
-    return replace(policies, store=policies.store.resplit(splits))
+    """The other episodes are left for the baselines to choose by, and the models to learn from."""
+    test, splits = flags.SPLITS.index("test"), policies.store.episode_split
+    return replace(policies, store=policies.store.resplit(np.where(is_tested, test, splits * (splits != test))))

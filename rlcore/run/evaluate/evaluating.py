@@ -16,7 +16,7 @@ from rlcore.inspection.summary import summarise
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.policy import Policy, configured
 from rlcore.policy.saving import policy_digest, policy_folder, read_policy
-from rlcore.run.config.config import Config, ConfigSource, load_objective
+from rlcore.run.config.config import Config, ConfigSource, load_problem
 from rlcore.run.config.identity import logs_digest
 from rlcore.run.evaluate.against import ComparedRun, paired
 from rlcore.run.evaluate.fold_policies import FoldPolicies
@@ -61,7 +61,7 @@ def _evaluate(
     epsilon: float | None = None,
 ) -> Judged:
     run = _compared_run(folder, allow_code)
-    objective, config, known = run.objective, run.objective.data, list[Diagnosis]()
+    problem, config, known = run.problem, run.problem.data, list[Diagnosis]()
     if data is not None:
         config = DataConfig.parse(dict(config) | {"path": data, "split": _NO_SPLIT, "extras": []}, "data")
     folds = config.split.folds
@@ -69,7 +69,7 @@ def _evaluate(
 
     if against is None:
         policies, rival = (
-            FoldPolicies(prepared_for(run.model, config, objective.evaluation.segments), [run.model]),
+            FoldPolicies(prepared_for(run.model, config, problem.evaluation.segments), [run.model]),
             None,
         )
         if folds:
@@ -87,13 +87,13 @@ def _evaluate(
         shipped = configured(shipped, epsilon=epsilon)
         models = [replace(model, chooser=model.chooser.configured(epsilon=epsilon)) for model in policies.models]
         policies = replace(policies, models=models)
-    return judge(policies, shipped, objective, split, known, rival)
+    return judge(policies, shipped, problem, split, known, rival)
 
 
 def _compared_run(folder: RunFolder, allow_code: bool) -> ComparedRun:
     if not policy_folder(folder.path):
         raise ConfigError(f"There is no policy in {folder.path}. Finish its training with {option('resume')}.")
-    return ComparedRun(folder, read_policy(folder.path, allow_code), load_objective(folder.config))
+    return ComparedRun(folder, read_policy(folder.path, allow_code), load_problem(folder.config))
 
 
 @threads(1)
@@ -115,7 +115,7 @@ def write_verdict(folder: RunFolder, setup: Setup, model: PolicyModel) -> Evalua
         judged = judge_folds(list(fit_folds(folder, setup)), model, setup.store, setup.config)
     else:
         logger.info("Evaluating on the test split.")
-        judged = judge_model(model, setup.store, setup.config, "test")
+        judged = judge_model(model, setup.store, setup.config, "test", setup.training_split)
     details = _details(folder, judged, setup.quick_summary)
     folder.write_json(folder.details, details)
     folder.write_json(folder.evaluation, judged.evaluation.to_dict())

@@ -20,6 +20,7 @@ from rlcore.evaluation.arrays import Indices
 from rlcore.evaluation.explain.imitation import imitation
 from rlcore.evaluation.explain.profile import policy_profile
 from rlcore.evaluation.explain.tree import Tree
+from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Evaluation
 from rlcore.evaluation.sample.episodes import load_sample, rows_within
 from rlcore.evaluation.sample.probabilities import Rule, rule_probabilities
@@ -31,7 +32,7 @@ from rlcore.evaluation.verdict.widening import Diagnosis
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.policy import Policy, consulted_policies, model_of
-from rlcore.run.config.config import Objective
+from rlcore.run.config.config import ProblemConfig
 from rlcore.run.evaluate.fold_policies import FoldPolicies
 from rlcore.run.evaluate.folds import policies_by_fold
 
@@ -49,13 +50,13 @@ class Judged:
     details: Callable[[], dict[str, Any]] = dict  # what else the report shows of the policy
 
 
-def judge_rule(policy: Rule | Policy, data: DataConfig, objective: Objective, split: str) -> Evaluation:
-    segments = objective.evaluation.segments
+def judge_rule(policy: Rule | Policy, data: DataConfig, problem: ProblemConfig, split: str) -> Evaluation:
+    segments = problem.evaluation.segments
     own = model_of(policy) if isinstance(policy, Policy) else None
     if own and own.codec.history:  # a rule's table hides the earlier actions
-        return judge_model(own, prepared_for(own, data, segments), objective, split).evaluation
+        return judge_model(own, prepared_for(own, data, segments), problem, split).evaluation
     store = prepared(data.with_every_state(), keep_rows=True, segments=segments)
-    evaluator = _evaluator(_transitions(store, objective), objective, split)
+    evaluator = _evaluator(_transitions(store, problem), problem, split)
     if not evaluator:
         return _nothing_held_out(store)
     rows = evaluator.sample.steps.rows
@@ -66,37 +67,33 @@ def judge_rule(policy: Rule | Policy, data: DataConfig, objective: Objective, sp
         greedy = rule_probabilities(Policy(replace(own, chooser=_without_exploring(own.chooser))).predict, store, rows)
     known = list(_caveats(models, is_flattered=any(_was_trained_on(model, data, split) for model in models)))
     limits = limits_of(own.chooser.config, store) if own else []
-    return evaluator.evaluate(pi, objective.evaluation.min_lift, known, without_exploring=greedy, limits=limits)
+    return evaluator.evaluate(pi, problem.evaluation.min_lift, known, without_exploring=greedy, limits=limits)
 
 
 def judge_model(
-    model: PolicyModel, store: Store, objective: Objective, split: str, known: Sequence[Diagnosis] = ()
+    model: PolicyModel, store: Store, problem: ProblemConfig, split: str, training: TrainingSplit | None = None
 ) -> Judged:
-    return judge(FoldPolicies(store, [model]), model, objective, split, known)
+    """`training` has the models that validation has already fitted on this store."""
+    return judge(FoldPolicies(store, [model]), model, problem, split, training=training)
 
 
-def judge_folds(
-    models: Sequence[PolicyModel],
-    shipped: PolicyModel,
-    store: Store,
-    objective: Objective,
-    known: Sequence[Diagnosis] = (),
-) -> Judged:
+def judge_folds(models: Sequence[PolicyModel], shipped: PolicyModel, store: Store, problem: ProblemConfig) -> Judged:
     """Each group is judged under the policy of its own fold, by one set of models."""
-    return judge(policies_by_fold(models, store, objective.data.split), shipped, objective, "train", known)
+    return judge(policies_by_fold(models, store, problem.data.split), shipped, problem, "train")
 
 
 def judge(
     policies: FoldPolicies,
     shipped: PolicyModel,
-    objective: Objective,
+    problem: ProblemConfig,
     split: str,
     known: Sequence[Diagnosis] = (),
     against: FoldPolicies | None = None,
+    training: TrainingSplit | None = None,
 ) -> Judged:
     store, config = policies.store, shipped.chooser.config
-    transitions = _transitions(store, objective)
-    evaluator = _evaluator(transitions, objective, split, policies.fold)
+    transitions = _transitions(store, problem)
+    evaluator = _evaluator(transitions, problem, split, policies.fold, training)
     if not evaluator:
         return Judged(_nothing_held_out(store), transitions)
     rows, limits = evaluator.sample.steps.rows, limits_of(config, store)
@@ -104,7 +101,7 @@ def judge(
     known = [*_caveats(policies.models, policies.has_seen(split)), *_procedure(policies), *known]
     evaluation = evaluator.evaluate(
         pi,
-        objective.evaluation.min_lift,
+        problem.evaluation.min_lift,
         known,
         against=against.probabilities(rows)[:, _columns(store, against.store)] if against else None,
         without_exploring=policies.probabilities(rows, _without_exploring) if config.epsilon else None,
@@ -144,19 +141,25 @@ def prepared_for(model: PolicyModel, config: DataConfig, segments: Sequence[str]
     return prepared(config, codec=model.codec, items=items, segments=segments)
 
 
-def _transitions(store: Store, objective: Objective) -> Transitions:
-    return Transitions(store, Discounting.of(store, objective.gamma, objective.time_unit))
+def _transitions(store: Store, problem: ProblemConfig) -> Transitions:
+    return Transitions(store, Discounting.of(store, problem.gamma, problem.time_unit))
 
 
 def _evaluator(
-    transitions: Transitions, objective: Objective, split: str, cohort: Indices | None = None
+    transitions: Transitions,
+    problem: ProblemConfig,
+    split: str,
+    cohort: Indices | None = None,
+    training: TrainingSplit | None = None,
 ) -> Evaluator | None:
     """None where the test split is empty."""
-    store, data = transitions.store, objective.data
+    store, data = transitions.store, problem.data
     sample = load_sample(store, split, transitions.discounting, rows_within(store, data.memory_limit))
     if sample is None and split != "test":
         raise DataError("These logs hold no decisions to evaluate.")
-    return Evaluator(transitions, sample, data.assume_unconfounded, cohort) if sample else None
+    if split == "test":
+        training = training or TrainingSplit(transitions, data.memory_limit)
+    return Evaluator(transitions, sample, data.assume_unconfounded, cohort, training) if sample else None
 
 
 def _tree(model: PolicyModel, transitions: Transitions) -> Tree:

@@ -113,7 +113,7 @@ class _Validation:
         self._setup, self._trainer, self._run = setup, trainer, config.run
         self._chooser = setup.chooser(trainer)
         self._monitor = Monitor(transitions, trainer, self._chooser)
-        self._selector = Selector(transitions, config.data.memory_limit) if config.run.evaluate else None
+        self._selector = Selector(setup.training_split) if config.run.evaluate else None
         self._fallback = Fallback(self._monitor, resumed.part("fallback.") if resumed else {})
         saved_losses = resumed.tensors.get("losses") if resumed else None  # format 2 has none
         self.losses = np.empty(0, np.float32) if saved_losses is None else saved_losses.numpy()
@@ -191,7 +191,7 @@ class _Validation:
             return earlier
         # Otherwise only the policies' values can tell: a network that a spike has flattened fits its own flat targets,
         # runaway values may still rank the actions well, and a surrogate loss's value means nothing.
-        judge = Selector(self._setup.transitions, self._setup.config.data.memory_limit)
+        judge = Selector(self._setup.training_split)
         return earlier if judge.clearly_prefers(earlier.chooser, last.chooser) else None
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.arrays import Floats
+from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Estimate
 from rlcore.evaluation.sample.episodes import load_sample, rows_within
 from rlcore.evaluation.sample.probabilities import ActionProbabilities, network_probabilities
 from rlcore.evaluation.scores import Scores
 from rlcore.evaluation.verdict.evaluator import Evaluator
-from rlcore.evaluation.verdict.widening import logged_valuation, value_of
+from rlcore.evaluation.verdict.widening import value_of
 from rlcore.policy.chooser import Chooser
 from rlcore.run.fit.monitor import ValidationResult
 
@@ -68,11 +68,11 @@ def _resampled(scores: Scores) -> Floats:
 class Selector:
     """Estimates the policy's value at each validation, and remembers the best weights so far."""
 
-    def __init__(self, transitions: Transitions, memory_limit: int) -> None:
-        self._transitions, store = transitions, transitions.store
-        most_rows = min(_MOST_ROWS, rows_within(store, memory_limit))
-        sample = load_sample(store, "validation", transitions.discounting, most_rows)
-        self._evaluator = Evaluator(transitions, sample, assume_unconfounded=True) if sample else None
+    def __init__(self, training: TrainingSplit) -> None:
+        self._transitions = transitions = training.transitions
+        most_rows = min(_MOST_ROWS, rows_within(transitions.store, training.memory_limit))
+        sample = load_sample(transitions.store, "validation", transitions.discounting, most_rows)
+        self._evaluator = sample and Evaluator(transitions, sample, assume_unconfounded=True, training=training)
         self.last: Score | None = None
         self.best: Score | None = None
         self.best_step = 0
@@ -101,7 +101,7 @@ class Selector:
                 "validation/policy_value_low": estimate.low,
                 "validation/policy_value_high": estimate.high,
                 "validation/effective_sample_size": self.last.size,
-                "validation/logged_value": logged_valuation(evaluator.sample.episodes, 0).scores[0].mean,
+                "validation/logged_value": evaluator.episodes.logged_returns[0].mean,
             }
         return ValidationResult(scalars, {"reward_model/predicted_rewards": (steps.q, steps.logged.weight)})
 

@@ -18,6 +18,7 @@ from rlcore.data.store.store import Store
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError
 from rlcore.evaluation.estimators.power import detectable_lift
+from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.sample.overlap import joined, sketch
 from rlcore.evaluation.verdict.limits import require_known_limits
 from rlcore.inspection.summary import summarise
@@ -53,6 +54,7 @@ class Setup:
         )
         if config.trainer.target == "sarsa":
             self.transitions.require_next_actions()
+        self.training_split = TrainingSplit(Transitions(self.store, discounting), config.data.memory_limit)
 
     def summary(self, is_thorough: bool) -> dict[str, Any]:
         config, warnings = self.config, []

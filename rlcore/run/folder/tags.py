@@ -11,7 +11,7 @@ _DESCRIPTIONS = {
     "actions_logged/": "This action's share of the logged decisions.",
     "actions_chosen/": "This action's share of the policy's choices, in the logged states.",
     "q_values/logged_return": "The boosted return that followed each decision in the logs.",
-    "q_values/logged_action": "Q of the logged action. It is sick if it climbs past any possible return.",
+    "q_values/logged_action": "Q of the logged action. Something is wrong if it climbs past any possible return.",
     "q_values/best_action": "Q of the policy's choice. Far above the logged action's, it rests on untried actions.",
     "q_values/target": "The mean of what the trainer's compute_target gives.",
     "q_values/td_error": "The target less Q of the logged action. It should come to lie around 0.",
@@ -31,7 +31,7 @@ _DESCRIPTIONS = {
     "train/rows_per_second": "Throughput, without validation.",
     "train/extrapolation_penalty": "Present only while values beyond the logged states are being held down.",
     "config": "The resolved config, enough to repeat the run.",
-    "warnings": "What looked sick at the end of training.",
+    "warnings": "What looked wrong at the end of training.",
 }
 _LOSSES = {
     "loss": "The trainer's loss without penalties, on {} rows. If the two part, the network is overfitting.",

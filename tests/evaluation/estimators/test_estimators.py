@@ -104,7 +104,8 @@ def test_truncated_episodes_are_made_up_for():
     episodes = logged([0, 0, 1, 0, 1, 0, 1, 2, 0], np.ones(9), [False] * 8 + [True], gamma=1.0)
     assert episodes.horizon == 2
     assert episodes.returns[episodes.first].mean() == pytest.approx(1 + 4 / 5)
-    assert e.logged_return(episodes, 0).values == pytest.approx([2, 2, 2, 2, 1])  # the cut itself adds no noise
+    later = np.where(episodes.terminal | (episodes.step > 0), 0, 1.0)  # with a right model, the cut adds no noise
+    assert e.logged_return(episodes, 0, later).values == pytest.approx([2, 2, 2, 2, 1])
 
 
 def test_possible_returns():

@@ -79,14 +79,14 @@ def test_towers_are_separate_networks():
 
 def test_each_ramp_rises_across_an_equal_share_of_the_rows():
     towers, skewed = BatchedMLP(Layout(1), [True], [4], 2), torch.linspace(0, 2, 1000)[:, None].exp()
-    towers.place_ramps(skewed)
+    towers.place_bins(skewed)
     rising = (towers.ramp_offsets + towers.ramp_slopes * skewed.T).abs() < 1
     assert rising.float().mean((1, 2)).tolist() == pytest.approx([0.96 / 8] * 8, abs=0.005)
 
 
 def test_a_counts_rare_top_value_gets_a_ramp_of_its_own():
     towers = BatchedMLP(Layout(1), [True], [4], 2)
-    towers.place_ramps(torch.tensor([0.0] * 900 + [1] * 60 + [2] * 30 + [3] * 10)[:, None])
+    towers.place_bins(torch.tensor([0.0] * 900 + [1] * 60 + [2] * 30 + [3] * 10)[:, None])
     ramps = (towers.ramp_offsets + towers.ramp_slopes * torch.tensor([2.0, 3.0])).clamp(-1, 1)
     assert ramps[-1, 0].tolist() == [-1, 1]
 
