@@ -39,7 +39,7 @@ MARKOV_ERRORS = 3.0
 # Where states do not recur, values and visits are only approximated. In the calibration benchmark, errors are then up
 # to this many times what sampling explains, and about this share of the weights' correction to the model is wrong.
 APPROXIMATION_FACTOR = 1.2
-CORRECTION_ERROR = 0.25
+CORRECTION_ERROR = 0.33
 # A deployed share's possible bias, in its standard deviations, for each unit by which all the shares differ from those
 # in the logged states. On the benchmarks' worlds, a shift of 20 points left errors of about one.
 SHIFT_ERROR = 0.1

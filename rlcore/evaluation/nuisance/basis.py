@@ -13,7 +13,7 @@ from rlcore.evaluation.sample.covariates import Covariates
 from rlcore.networks.ensemble.piecewise_linear import PiecewiseLinear
 
 _LEADING, _COMPONENTS = 3, 12
-_BINNED_BY_WEIGHT, _BINNED_BY_MOVEMENT, _BINS = 4, 2, 4
+_BINNED, _BINS = 4, 4
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,8 @@ class StateBasis:
         self.leading = self.clock_columns + inputs[:, self._averages].shape[1] + _LEADING
 
         numbers = covariates.feature_numbers
-        relied_on = network.mlps.input_norms()[numbers].argsort(descending=True)[:_BINNED_BY_WEIGHT]
-        moved = _movement(inputs[:, numbers], covariates.last_actions(rows)).argsort(descending=True)
-        self._binned = numbers.start + torch.cat([relied_on, moved[:_BINNED_BY_MOVEMENT]]).unique()
+        relied_on = network.mlps.input_norms()[numbers].argsort(descending=True)[:_BINNED]
+        self._binned = numbers.start + relied_on
         self._encoding = PiecewiseLinear.fit(inputs[:, self._binned].T, _BINS)
         self._mean_encoding = self._encoded(inputs).mean(0)
 
@@ -72,10 +71,3 @@ class StateBasis:
 
     def _encoded(self, inputs: Tensor) -> Tensor:
         return self._encoding(inputs[:, self._binned].T).T / 2
-
-
-def _movement(numbers: Tensor, last_actions: np.ndarray) -> Tensor:
-    """For each column, how much of its change from row to row the earlier row's action explains."""
-    changes = numbers.diff(dim=0)
-    scaled = (changes / changes.square().mean(0).sqrt()).nan_to_num(0, 0, 0)
-    return (torch.from_numpy(last_actions[1:]).T @ scaled).square().sum(0)

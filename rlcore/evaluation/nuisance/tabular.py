@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sparse
 from scipy.sparse.csgraph import dijkstra
 
-from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, weighted_mean, weighted_variance
+from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, weighted_mean
 from rlcore.evaluation.nuisance.cross_fitting import split_groups
 from rlcore.evaluation.nuisance.models import MarginalFit, Occupancy, Predictions
 from rlcore.evaluation.nuisance.pairs import Recurrence
@@ -190,18 +190,9 @@ class TabularModel:
 
     def _noise(self, errors: Floats) -> Floats:
         """The TD errors, at the size that they would have had in rows that the counts had not seen."""
-        pairs, weight = self.pairs, self._logged.weight
-        visits = self._effective_visits[pairs.pair, None]
+        pairs, visits = self.pairs, self._effective_visits[self.pairs.pair, None]
         centred = errors - pairs.sums(errors * self._within_pair[:, None])[pairs.pair]
-        noise = centred * np.sqrt(visits / np.maximum(visits - 1, 1))
-        # A pair seen once fits its row exactly, which says nothing of its noise: assume the others'.
-        once = visits[:, 0] < 2
-        if once.all():
-            variance = weighted_variance(self._logged.returns, weight)
-        else:
-            variance = weighted_mean(np.square(noise[~once]), weight[~once])
-        noise[once] = np.sqrt(variance) * np.random.default_rng(0).choice([-1, 1], (once.sum(), 1))
-        return noise
+        return centred * np.sqrt(visits / np.maximum(visits - 1, 1))
 
     # The policy.
 

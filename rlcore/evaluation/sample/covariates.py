@@ -69,10 +69,6 @@ class Covariates:
         """All that is told of the episode's earlier rows; 0 before its start."""
         return np.hstack([self.summaries[rows, self._clock.shape[1] :], self._recent(rows)])
 
-    def last_actions(self, rows: Indices) -> NDArray[np.float32]:
-        """What was done in the row before; 0 at an episode's start."""
-        return self._recent(rows)[:, : self._traits.shape[1]]
-
     @cached_property
     def time_left(self) -> NDArray[np.float32]:
         """Where these episodes have a limit, the discounted time to it, centred, and whether a row is the last."""

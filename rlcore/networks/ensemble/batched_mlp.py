@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlcore.batch import Layout
 from rlcore.networks.ensemble.piecewise_linear import PiecewiseLinear
-from rlcore.networks.ensemble.shrinkage import GroupLasso, Penalty, Ridge
+from rlcore.networks.ensemble.shrinkage import GroupLasso, Penalty, Ridge, scale_gradient
 
 _ONE_HOT_LABELS = 32  # a feature with more is embedded
 _EMBEDDED_VALUES = 2**14  # for one MLP, so that an id-like column cannot slow every step down
@@ -134,3 +134,13 @@ class BatchedMLP(nn.Module):
         """[MLPs, 1, 1] bool."""
         gradient = self.entry_bias.grad
         return (torch.zeros_like(self.entry_bias) if gradient is None else gradient).any(1, keepdim=True)
+
+    def scale_gradients(self, factors: Tensor) -> None:
+        """`factors` is [MLPs, 1, 1]."""
+        for weight in (self.entry, self.entry_bias, self.table_entry, *self.weights, *self.biases):
+            if weight is not None:
+                scale_gradient(weight, factors)
+        if self.ramp_entry is not None:
+            scale_gradient(self.ramp_entry, factors.index_select(0, self.sharp))
+        if self.table is not None:
+            scale_gradient(self.table, factors.transpose(0, 1))

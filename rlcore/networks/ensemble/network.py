@@ -167,13 +167,25 @@ class MixedNetwork(QNetwork):
 
         An MLP that no loss has reached in this step has none, or it would be erased while a hook leaves it alone.
         """
-        units = for_members * F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0)
+        units = for_members * self._share_by_mlp()
         units[-2:] = for_helpers  # the MLPs for the logging policy and the noise
-        strengths = self.strengths * units.view(-1, 1, 1) * self.body.towers.have_gradients()
+        strengths = self.strengths * units * self.body.towers.have_gradients()
         found = self.body.towers.penalties(strengths)
         for layer, own in zip(self._last_layers, strengths.split(self.counts), strict=True):
             found += layer.penalties(own) if layer else []
         return [penalty for penalty in found if penalty.weight.requires_grad]
+
+    def divide_gradients_by_shares(self) -> None:
+        """A preconditioner: a member with a small share learns as fast as any, and is ready when its share grows."""
+        factors = self._share_by_mlp().reciprocal()
+        self.body.towers.scale_gradients(factors)
+        for layer, own in zip((self.advantage, self.value), factors.split(self.counts), strict=False):
+            if layer:
+                layer.scale_gradients(own)
+
+    def _share_by_mlp(self) -> Tensor:
+        """[MLPs, 1, 1], with 1 for each MLP that is no member."""
+        return F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0).view(-1, 1, 1)
 
     @property
     def _last_layers(self) -> list[ActionMembers | CandidateMembers | None]:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
 from rlcore.networks.ensemble.batched_mlp import BatchedMLP
-from rlcore.networks.ensemble.shrinkage import Penalty, Ridge
+from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
 from rlcore.networks.readouts import item_at, score_candidates
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
@@ -55,6 +55,10 @@ class ActionMembers(nn.Module):
     def penalties(self, strengths: Tensor) -> list[Penalty]:
         return [Ridge(self.weight, strengths[..., None])]
 
+    def scale_gradients(self, factors: Tensor) -> None:
+        scale_gradient(self.weight, factors[..., None])
+        scale_gradient(self.bias, factors)
+
 
 class CandidateMembers(nn.Module):
     """For actions with features: the product of a vector for the state and a vector for the item."""
@@ -94,6 +98,11 @@ class CandidateMembers(nn.Module):
 
     def penalties(self, strengths: Tensor) -> list[Penalty]:
         return [Ridge(self.weight, strengths), Ridge(self.bias, strengths), *self.item.penalties(strengths)]
+
+    def scale_gradients(self, factors: Tensor) -> None:
+        scale_gradient(self.weight, factors)
+        scale_gradient(self.bias, factors)
+        self.item.scale_gradients(factors)
 
 
 def members_for(

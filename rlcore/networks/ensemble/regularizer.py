@@ -70,7 +70,7 @@ class EnsembleRegularizer(Regularizer):
             used[id(mixing.members)] = mixing.members
             return mixing.mixed
 
-        self._make_shares_positive()  # a checkpoint of format 2 may hold others
+        self._make_shares_positive()  # a run may go on from one that had ended
         network.mixing_hook = note
         try:
             yield
@@ -118,6 +118,7 @@ class EnsembleRegularizer(Regularizer):
         penalties = network.penalties(self._curvature * self._noise * (strength / 2), strength)
         for penalty in penalties:
             penalty.add_gradient()
+        network.divide_gradients_by_shares()
         if penalties and steps_done % _STEPS_BETWEEN_PENALTY_POINTS == 0:
             self._context.log("weight_penalty", torch.stack([penalty.value() for penalty in penalties]).sum())
 
@@ -127,7 +128,9 @@ class EnsembleRegularizer(Regularizer):
         if steps_done % every and steps_done != context.steps:
             return
         self._refit()
-        self._make_shares_positive()  # shares past 0 and 1 would magnify the members' errors
+        # Shares past 0 and 1 undo the penalties' shrinkage, but magnify errors. No step or target may ever see them.
+        if steps_done != context.steps or context.sample.bootstraps:
+            self._make_shares_positive()
         for tensor in (*network.buffers(recurse=False), *self.state().values()):
             context.broadcast(tensor)
 

@@ -61,3 +61,9 @@ def _gradient_of(weight: Tensor) -> Tensor:
     if weight.grad is None:
         weight.grad = torch.zeros_like(weight)
     return weight.grad
+
+
+def scale_gradient(weight: Tensor, factors: Tensor) -> None:
+    """By one factor for each MLP, [MLPs, 1, 1]."""
+    if weight.grad is not None:
+        weight.grad.mul_(factors)

@@ -20,7 +20,8 @@ def stack(now: Floats, gradient: Floats, hessian: Floats, priors: Sequence[Float
 
         gradient . d + d . hessian . d / 2 + strength * sum(w / p - log w).
 
-    The anchor, which is the most penalised member, takes what brings its group's sum to 1. That may be less than 0.
+    The anchor, which is the most penalised member, takes what brings its group's sum to 1. That may be less than 0,
+    which gives back to the others the size that their penalties took from them.
     """
     identities = [np.eye(len(prior)) for prior in priors]
     # The shares are on_anchors + moves @ w: each w moves weight from the anchor to another member.
