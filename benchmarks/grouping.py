@@ -15,7 +15,7 @@ from benchmarks.worlds import config_for, world
 from rlcore.data import sorting
 from rlcore.data.reading.logs import Logs
 from rlcore.data.store import sampling
-from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.loading import load_sample
 from rlcore.evaluation.sample.probabilities import network_probabilities
 from rlcore.evaluation.verdict.evaluator import Evaluator
 

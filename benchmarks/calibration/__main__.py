@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 import rlcore
-from benchmarks.calibration import finite, noisy, traps
+from benchmarks.calibration import finite, long_horizon, noisy, traps
 from benchmarks.calibration.rivals import released_widths, textbook_widths
 from benchmarks.calibration.trials import Setting, Trial, run_trials, summarise
 from benchmarks.tools import kept, print_table, scratch
 
-SETTINGS: dict[str, Setting] = {**noisy.SETTINGS, **traps.SETTINGS, **finite.SETTINGS}
+SETTINGS: dict[str, Setting] = {**noisy.SETTINGS, **traps.SETTINGS, **finite.SETTINGS, **long_horizon.SETTINGS}
 _TEXTBOOK_SEEDS, _RELEASE_SEEDS = 5, 2
 
 

@@ -15,7 +15,7 @@ from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Estimate
-from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.loading import load_sample
 from rlcore.evaluation.sample.probabilities import Rule, rule_probabilities
 from rlcore.evaluation.verdict.evaluator import Evaluator
 

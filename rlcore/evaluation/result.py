@@ -1,9 +1,10 @@
 """What an evaluation found."""
 
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from html import escape
 from typing import Any, Literal, Self
+
+from pydantic import TypeAdapter
 
 Verdict = Literal["better", "worse", "inconclusive"]
 MetricVerdict = Literal["higher", "lower", "inconclusive"]
@@ -145,28 +146,7 @@ class Evaluation:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         """The evaluation whose `to_dict` is `saved`."""
-
-        def estimates(values: dict[str, Any], names: Iterable[str] = ("logged", "policy", "lift")) -> dict[str, Any]:
-            return {name: values.get(name) and Estimate(**values[name]) for name in names}
-
-        parsed: dict[str, Any] = {
-            "estimators": estimates(saved["estimators"], saved["estimators"]),
-            "metrics": {name: Comparison(**estimates(metric)) for name, metric in saved["metrics"].items()},
-            "findings": [Finding(**finding) for finding in saved.get("findings", [])],
-            "baselines": [
-                Baseline(baseline["name"], **estimates(baseline, ("value", "lift")))
-                for baseline in saved.get("baselines", [])
-            ],
-            "constraints": [
-                Constraint(**constraint | estimates(constraint, ["value"]))
-                for constraint in saved.get("constraints", [])
-            ],
-            "segments": {
-                column: {name: Segment(**segment | estimates(segment)) for name, segment in segments.items()}
-                for column, segments in saved.get("segments", {}).items()
-            },
-        }
-        return cls(**saved | estimates(saved) | estimates(saved, ("against", "exploration_cost")) | parsed)
+        return TypeAdapter(cls).validate_python(saved)
 
     def _headline(self) -> dict[str, Estimate | None]:
         against = {"against": self.against} if self.against else {}

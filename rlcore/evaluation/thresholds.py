@@ -1,4 +1,4 @@
-"""Every threshold that bears on a verdict, with its reason. Tests of chance are in standard errors."""
+"""The thresholds of the findings and of the horizon, each with its reason. Tests of chance are in standard errors."""
 
 # Rewards are stored as float32, so no estimate is more exact than this share of its size.
 ROUNDING = 1e-6
@@ -21,10 +21,6 @@ NOTEWORTHY_UNSUPPORTED = 0.01
 SHORTFALL_ERRORS = 4.0
 # An action that should have been drawn this often, and never was, is not missing by chance: exp(-7) is 0.1%.
 EXPECTED_DRAWS = 7.0
-
-# Where data.weight falls this clearly as outcomes grow surprising, rows were kept for their outcome. Only then is a
-# heavy row taken to be unable to draw what a light one did.
-KEPT_BY_OUTCOME_ERRORS = 4.0
 
 # Right propensities give ratios that average at most 1. Rounded ones may give a little more.
 MOST_MEAN_RATIO = 1.1

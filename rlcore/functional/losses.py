@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_FLOAT32_RANGE = 100
-
 
 def td_loss(value: Tensor, target: Tensor, kind: Literal["mse", "huber"] = "mse", delta: float = 1.0) -> Tensor:
     """The loss [B] of `value` [B] against `target` [B]. `kind` is `mse`, or `huber`, which turns linear at `delta`."""
@@ -61,9 +59,9 @@ class _QuantileHuber(torch.autograd.Function):
         levels: Tensor | None,
     ) -> Tensor:
         count, samples = quantiles.shape[1], targets.shape[1]
-        # Differences of prefix sums cancel, so they are taken around each row's middle, and in float64 if need be.
+        # Differences of prefix sums cancel, so they are taken around each row's middle, and in float64 where it exists.
         ordered = _sorted_rows(targets)
-        wide = _precision_for(ordered, quantiles, kappa)
+        wide = torch.float32 if ordered.device.type == "mps" else torch.float64
         middle = ordered[:, samples // 2, None].to(wide)
         ordered, q = ordered - middle, quantiles.contiguous() - middle
         sums = F.pad(ordered.cumsum(1), (1, 0))
@@ -89,15 +87,6 @@ class _QuantileHuber(torch.autograd.Function):
     def backward(ctx: torch.autograd.function.FunctionCtx, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         (slope,) = ctx.saved_tensors  # type: ignore[attr-defined]
         return slope * upstream[:, None], None, None, None
-
-
-def _precision_for(ordered: Tensor, quantiles: Tensor, kappa: float) -> torch.dtype:
-    """Rounding errors grow with the values' range over kappa. Only a CPU can tell it without a wait."""
-    if ordered.is_cpu and ordered.dtype == quantiles.dtype == torch.float32 and not torch.compiler.is_compiling():
-        (low, high), (least, most) = ordered[:, :: max(ordered.shape[1] - 1, 1)].aminmax(), quantiles.aminmax()
-        if max(high.item(), most.item()) - min(low.item(), least.item()) < _FLOAT32_RANGE * kappa:
-            return torch.float32
-    return torch.float32 if ordered.device.type == "mps" else torch.float64
 
 
 def _sorted_rows(values: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ def find_dependence(store: Store, rows: Indices) -> Dependence | None:
     lagged = list(_lagged(store, rows, step))
     seen = [past for past in lagged if past.steps <= reach.get(past.variable.name, 0)]
     unseen = [past for past in lagged if past.steps > reach.get(past.variable.name, 0)]
-    unseen += [*_first_row(store, rows, step, reach), *_means(unseen)]
+    unseen += _first_row(store, rows, step, reach)
     if not unseen:
         return None
 
@@ -188,18 +188,3 @@ def _first_row(store: Store, rows: Indices, step: Indices, reach: dict[str, int]
         is_unseen = step > reach.get(variable.name, 0)
         if is_unseen.any():
             yield _Past(replace(variable, cell=np.where(is_unseen, variable.cell, CELLS - 1)), int(step.max()), True)
-
-
-def _means(lagged: list[_Past]) -> Iterator[_Past]:
-    """Of the recent actions and rewards, for effects that build up."""
-    for name in (ACTION, REWARD):
-        own = [past for past in lagged if past.variable.name == name]
-        if len(own) > 1:
-            recent = [past.variable for past in own]
-            total = sum(
-                variable.cell == 0 if variable.numbers is None else np.nan_to_num(variable.numbers)
-                for variable in recent
-            )
-            count = sum(variable.cell < CELLS - 1 for variable in recent)
-            mean = np.where(count, total / np.maximum(count, 1), np.nan)
-            yield _Past(Variable.of_numbers(name, mean), own[-1].steps, True)

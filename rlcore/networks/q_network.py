@@ -9,9 +9,9 @@ from rlcore.batch import Layout, State
 from rlcore.errors import ConfigError
 from rlcore.networks.bodies import Network, NetworkConfig
 from rlcore.networks.heads import Head, ValueScale
-from rlcore.networks.q_function import QFunction, check_action, pick
+from rlcore.networks.q_function import QFunction, check_action
 from rlcore.networks.readouts import ActionReadout, CandidateReadout
-from rlcore.networks.reuse import known_answer, reused
+from rlcore.networks.reuse import reused
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,11 @@ class QNetwork(QFunction):
 
     def at(self, state: State, action: Tensor) -> Tensor:
         check_action(state, action)
-        every = known_answer(self, QNetwork._every, state)
-        raw = self.readout.at(self.hidden(state), state, action) if every is None else pick(every, action)
+        raw = self.readout.at(self.hidden(state), state, action)
         return self.head.output(raw, self.scale).squeeze(1)
 
     def outputs(self, state: State) -> Tensor:
         return self.head.output(self._every(state), self.scale)
 
-    @reused
     def _every(self, state: State) -> Tensor:
         return self.readout.every(self.hidden(state), state)

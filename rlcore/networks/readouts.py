@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
 from rlcore.networks.bodies import Embed
-from rlcore.networks.grouped import dense_by_action
 from rlcore.networks.q_function import pick
 
 _ITEM_WIDTH = 64
@@ -54,8 +53,16 @@ class ActionReadout(nn.Module):
             return self.mean(hidden, state).gather(1, action[:, None])
         # Grouping needs the counts on the host, which an accelerator should not wait for.
         if hidden.is_cpu and len(hidden) * self.weight.numel() > _WORTH_GROUPING and not torch.compiler.is_compiling():
-            return dense_by_action(hidden, *self._layer(), action)
+            return self._by_action(hidden, action)
         return pick(self.every(hidden, state), action)
+
+    def _by_action(self, hidden: Tensor, action: Tensor) -> Tensor:
+        """One product for each action's rows."""
+        (weight, bias), order = self._layer(), action.argsort(stable=True)
+        groups = hidden.index_select(0, order).split(action.bincount(minlength=self.actions).tolist())
+        products = torch.cat([rows @ matrix.T for rows, matrix in zip(groups, weight, strict=True) if len(rows)])
+        outputs = products.index_select(0, order.argsort())
+        return outputs if bias is None else outputs + bias.index_select(0, action)
 
 
 class CandidateReadout(nn.Module):

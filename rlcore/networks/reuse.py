@@ -33,30 +33,23 @@ def reused(method: Method) -> Method:
     @wraps(method)
     def answer(network: nn.Module, *arguments: Any, **named: Any) -> Result:
         arguments = (*arguments, *named.values())
-        known = known_answer(network, answer, *arguments)
-        if known is not None:
-            return known
+        memory = vars(network).get(_MEMORY)
+        if memory is None or torch.is_inference_mode_enabled():
+            return method(network, *arguments)
+        key, wants_gradients = (answer, network.training, *map(id, arguments)), torch.is_grad_enabled()
+        if key in memory:
+            _, versions, has_gradients, result = memory[key]
+            if versions == _versions(arguments, result) and has_gradients >= wants_gradients:
+                return result if has_gradients == wants_gradients else _detached(result)
         result = method(network, *arguments)
-        if (memory := vars(network).get(_MEMORY)) is not None and not torch.is_inference_mode_enabled():
-            # Holding the arguments keeps their ids from being given to others.
-            entry = arguments, _versions(arguments, result), torch.is_grad_enabled(), result
-            memory[answer, network.training, *map(id, arguments)] = entry
+        # Holding the arguments keeps their ids from being given to others.
+        memory[key] = arguments, _versions(arguments, result), wants_gradients, result
         return result
 
     return answer  # type: ignore[return-value]
 
 
-def known_answer(network: nn.Module, method: Callable[..., Any], *arguments: Any) -> Any:
-    """What `method` last returned for these arguments, if it would return the same now."""
-    memory = vars(network).get(_MEMORY)
-    entry = memory and memory.get((method, network.training, *map(id, arguments)))
-    if not entry:
-        return None
-    _, versions, has_gradients, result = entry
-    if versions != _versions(arguments, result) or (torch.is_grad_enabled() and not has_gradients):
-        return None
-    if torch.is_grad_enabled() or not has_gradients:
-        return result
+def _detached(result: Result) -> Result:
     return result.detach() if isinstance(result, Tensor) else tuple(tensor.detach() for tensor in result)
 
 

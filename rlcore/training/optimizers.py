@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -53,16 +53,6 @@ def configured_optimizer(parameters: list[nn.Parameter], config: TrainerConfig) 
     return (torch.optim.RMSprop if config.optimizer == "rmsprop" else torch.optim.SGD)(parameters, config.lr)
 
 
-def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None) -> Tensor:
-    """Returns their norm before clipping. `clip_grad_norm_` would take a tenth of a small network's step."""
-    norm = torch.linalg.vector_norm(torch.cat([gradient.reshape(-1) for gradient in gradients]))
-    if max_norm and not (norm.is_cpu and norm <= max_norm):  # only a CPU can tell without a wait
-        excess = (norm / max_norm).clamp(min=1.0)
-        for gradient in gradients:
-            gradient /= excess
-    return norm
-
-
 class OptimizerStep:
     """One optimizer's steps. Each parameter group keeps its own rate, as a multiple of `trainer.lr`."""
 
@@ -97,7 +87,8 @@ class OptimizerStep:
 
     def step(self, learning_rate: float) -> Tensor:
         """Apply the gradients and clear them. Returns their norm before clipping."""
-        norm = clip_gradients(self.gradients(), self._config.max_grad_norm)
+        self.gradients()
+        norm = nn.utils.clip_grad_norm_(self._parameters, self._config.max_grad_norm or torch.inf)
         for group, multiple in zip(self.optimizer.param_groups, self._multiples, strict=True):
             group["lr"] = learning_rate * multiple
             if self._config.weight_decay:  # decoupled, as in AdamW

@@ -121,7 +121,7 @@ class Encoder(BaseModel):
         out = np.empty((self.layout.width, len(columns[self.columns[0]])), np.float32)
         for feature, span in zip(self.features, self.spans, strict=True):
             feature.encode(feature.leaf(columns[feature.path[0]], report), out[span], report)
-        return _transposed(out)
+        return np.ascontiguousarray(out.T)
 
     def encode_one(self, row: Mapping[str, Any]) -> list[float] | None:
         """One row of plain Python values, quickly; None if a value needs `encode`."""
@@ -147,11 +147,3 @@ class Encoder(BaseModel):
             column: "; ".join(found[:8]) + (f"; and {len(found) - 8} more" if len(found) > 8 else "") or "empty"
             for column, found in leaves.items()
         }
-
-
-def _transposed(matrix: Matrix) -> Matrix:
-    """Block by block, which stays in the cache and is several times quicker than all at once."""
-    out = np.empty(matrix.shape[::-1], np.float32)
-    for start in range(0, len(out), 1024):
-        out[start : start + 1024] = matrix[:, start : start + 1024].T
-    return out

@@ -5,7 +5,6 @@ rows; a window of random blocks is shuffled and used up before the next, so the 
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +15,8 @@ _SHORTEST_EPOCH = 2**14  # tiny logs are repeated, so that a draw does not loop 
 
 
 class Shuffler:
-    def __init__(
-        self, count: int, row_bytes: int, seed: int, read_ahead: Callable[[int, int], None] | None = None
-    ) -> None:
-        self._count, self._seed, self._read_ahead = count, seed, read_ahead
+    def __init__(self, count: int, row_bytes: int, seed: int) -> None:
+        self._count, self._seed = count, seed
         self._epoch_length = count * math.ceil(_SHORTEST_EPOCH / count)
         self._window_length = min(self._epoch_length, max(WINDOW_BYTES // max(row_bytes, 64), _SHORTEST_EPOCH))
         self._block_length = math.ceil(self._window_length / BLOCKS_IN_A_WINDOW)
@@ -44,9 +41,6 @@ class Shuffler:
         ends = np.cumsum([length.sum() for length in lengths])
         at = int(np.searchsorted(ends, offset, "right"))
         blocks = sorted(zip(groups[at].tolist(), lengths[at].tolist(), strict=True))
-        if windows > 1 and self._read_ahead:
-            for first, length in blocks:
-                self._read_ahead(first % self._count, (first + length - 1) % self._count)
         members = np.concatenate([np.arange(first, first + length) for first, length in blocks])
         np.random.default_rng([self._seed, epoch, at + 1]).shuffle(members)
         self._window = members % self._count

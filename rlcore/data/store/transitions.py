@@ -1,6 +1,5 @@
 """Batches of transitions from a store. Rewards are boosted and summed here, so no trainer sees gamma."""
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -18,22 +17,11 @@ from rlcore.data.features.actions import places_among
 from rlcore.data.store.action_space import compact
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.sampling import Shuffler
-from rlcore.data.store.store import ARRAYS, Store, chunks
+from rlcore.data.store.store import Store, chunks
 from rlcore.errors import DataError
 
-_BY_ROW = (
-    "state",
-    "action",
-    "label",
-    "outcomes",
-    "gap",
-    "flags",
-    "allowed",
-    "propensity",
-    "weight",
-    "extras",
-    "recalled",
-)
+_OF_A_STATE = ("state", "recalled", "allowed", "offsets", "candidates", "items")
+_OF_A_DECISION = ("action", "label", "outcomes", "gap", "flags", "propensity", "weight", "extras")
 _DRAW_BYTES = 2**22  # many batches are gathered at once, but no more than stays in the cache
 _MOST_BATCHES_DRAWN = 64  # more would be no faster, and a short run would not use them
 
@@ -56,7 +44,7 @@ class Transitions:
         device: torch.device | str = "cpu",
     ) -> None:
         self.store, self.discounting, self.n_step, self.device = store, discounting, n_step, torch.device(device)
-        names = [name for name in (*_BY_ROW, "offsets", "candidates", "items") if name in store.arrays]
+        names = [name for name in (*_OF_A_STATE, *_OF_A_DECISION) if name in store.arrays]
         self._home = (
             self.device if _fits(sum(store.arrays[name].nbytes for name in names), self.device) else torch.device("cpu")
         )
@@ -150,9 +138,7 @@ class Transitions:
     ) -> Iterator[Batch]:
         """Shuffled batches without end, from batch number `start`; of each, the rows in `share`."""
         rows = self.rows_of(split)
-        shuffler = Shuffler(
-            len(rows), self.store.row_bytes, seed, lambda low, high: self._read_ahead(rows[low], rows[high])
-        )
+        shuffler = Shuffler(len(rows), self.store.row_bytes, seed)
         at_once = min(max(1, _DRAW_BYTES // (2 * size * self.store.row_bytes)), _MOST_BATCHES_DRAWN)
         if self.store.actions.is_ragged:
             at_once = 1  # padding would otherwise depend on the neighbouring batches
@@ -161,15 +147,6 @@ class Transitions:
             many = self.ready(self.batch(rows[drawn.ravel()]))
             yield from _split(many, drawn.shape[1]) if at_once > 1 else [many]
             start += at_once
-
-    def _read_ahead(self, low: int, high: int) -> None:
-        """Ask the system for a block in one read, rather than page by page as rows are touched."""
-        if hasattr(os, "posix_fadvise") and high >= low:
-            for name in filter(self.store.arrays.__contains__, _BY_ROW):
-                path, stride = self.store.folder / ARRAYS / f"{name}.bin", self.store.arrays[name].strides[0]
-                if path.exists():  # the cache may be cleared while the arrays stay mapped
-                    with path.open("rb") as file:
-                        os.posix_fadvise(file.fileno(), low * stride, (high - low + 2) * stride, os.POSIX_FADV_WILLNEED)
 
     def _take(self, name: str, rows: Tensor) -> Tensor:
         return self._arrays[name].index_select(0, rows)

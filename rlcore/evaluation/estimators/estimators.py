@@ -11,7 +11,7 @@ from rlcore.evaluation.arrays import Floats, Indices, weighted_mean
 from rlcore.evaluation.estimators.weights import CumulativeWeights
 from rlcore.evaluation.sample.episodes import Episodes
 from rlcore.evaluation.scores import Scores, clustered_error, effective_size, reweighted
-from rlcore.evaluation.thresholds import APPROXIMATION_FACTOR, CORRECTION_ERROR, KEPT_BY_OUTCOME_ERRORS
+from rlcore.evaluation.thresholds import APPROXIMATION_FACTOR, CORRECTION_ERROR
 
 
 @dataclass(frozen=True)
@@ -52,23 +52,9 @@ class Terms:
 def _scores(logged: Episodes, at: Indices, values: Floats, weights: Floats, residuals: Floats, size: float) -> Scores:
     """From one of `values` for each of the rows `at`. Here `data.weight` enters every estimate."""
     weight = logged.weight / logged.weight[at].mean()
-    if _is_kept_by_outcome(logged, residuals):
-        residuals = weight * (residuals - logged.mean(residuals))
-    else:
-        weights = weight * weights
     values = reweighted(values, weight[at])
     size = min(size, logged.effective_groups)
-    return Scores(values, logged.group[at], weights, residuals, size, is_serial=logged.is_serial)
-
-
-def _is_kept_by_outcome(logged: Episodes, residuals: Floats) -> bool:
-    """Whether heavy rows clearly hold fewer surprises than light ones, as where all clicks were kept."""
-    if not np.ptp(logged.weight):
-        return False
-    surprise = np.abs(residuals - logged.mean(residuals))
-    covariance = np.mean((logged.weight - logged.weight.mean()) * surprise)
-    by_chance = logged.weight.std() * surprise.std() / np.sqrt(len(logged.first))
-    return bool(covariance < -KEPT_BY_OUTCOME_ERRORS * by_chance)
+    return Scores(values, logged.group[at], weight * weights, residuals, size, is_serial=logged.is_serial)
 
 
 def logged_return(logged: Episodes, outcome: int, later: Floats | float = 0.0) -> Scores:

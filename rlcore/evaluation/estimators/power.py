@@ -5,7 +5,7 @@ import numpy as np
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.store import Store
 from rlcore.evaluation.estimators.estimators import logged_return
-from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.loading import load_sample
 from rlcore.evaluation.thresholds import FOLD_DEPENDENCE
 
 _MOST_ROWS = 200_000

@@ -10,7 +10,8 @@ from rlcore.data.store.store import Store
 from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.arrays import Indices
 from rlcore.evaluation.sample.covariates import Covariates
-from rlcore.evaluation.sample.episodes import Episodes, load_sample, rows_within
+from rlcore.evaluation.sample.episodes import Episodes
+from rlcore.evaluation.sample.loading import load_sample, rows_within
 
 Fitted = TypeVar("Fitted")
 _MOST_ROWS_IN_A_FIT, _MOST_VALUES_IN_A_FIT = 100_000, 2**24

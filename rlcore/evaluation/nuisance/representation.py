@@ -1,7 +1,7 @@
 """A network that predicts what follows a decision. It does not depend on the policy, so one fit serves many."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from rlcore.networks.ensemble.batched_mlp import BatchedMLP
 from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, lasso_strength
 from rlcore.training.config import TrainerConfig
 from rlcore.training.optimizers import OptimizerStep, configured_optimizer
+from rlcore.training.randomness import seeded_by_step
 from rlcore.training.scale import weighted_moments
 
 HIDDEN, EMBEDDING = (32, 32), 8
@@ -24,13 +25,7 @@ _MOST_ONE_HOT_ACTIONS, _ACTION_WIDTH = 12, 8
 _BATCH, _FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_SQRT_ROW = 256, 100, 500, 2.5
 _ROUNDS, _LAMBDA = 4, 0.7  # of the returns that it learns: first the logged ones, then its own lambda-returns
 _LEAST_NOISE = 0.03  # of a target's spread
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
+seeded = partial(seeded_by_step, 0, -1, torch.device("cpu"))
 
 
 def batched_mlp_for(covariates: Covariates, features: Tensor, sharp: tuple[bool, ...]) -> BatchedMLP:

@@ -3,16 +3,20 @@
 Dividing by that chance keeps sums over episodes unbiased (Robins and Rotnitzky, 1992).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, running_sums, weighted_mean
+from rlcore.evaluation.sample.episodes import Episodes
 from rlcore.evaluation.scores import effective_size
 from rlcore.evaluation.thresholds import FEWEST_STILL_LOGGED, LEAST_CHANCE_OF_BEING_LOGGED, LONGEST_HORIZON
 
 _FEWEST_GAPS = 20  # from which an action's pace is told
 _STRAY_SHARE = 0.02  # of the truncations: with more that the end date does not explain, the horizon counts steps
+_BY_ROW = ("rows", "step", "group", "outcomes", "discount", "terminal", "decided")
 
 
 @dataclass(frozen=True)
@@ -41,37 +45,84 @@ class Window:
         return self.clock <= (self.horizon or np.inf) - 1 + 1e-6
 
 
-def observation_window(
-    step: Indices,
-    terminal: Mask,
-    decided: Mask,
-    weight: Floats,
-    calendar: Calendar | None,
-    least: float | None = None,
-) -> Window:
-    """`decided` is false where the logs cannot show whether the episode went on.
+@dataclass(frozen=True)
+class Uncut:
+    """Episodes as far as they were logged. The fields are those of `Episodes`."""
 
-    The horizon reaches as far as the chance of being logged is at `least` this; by default, as suits the logs' size.
-    """
-    truncated = np.append(step[1:] == 0, True) & ~terminal
-    enough = FEWEST_STILL_LOGGED / effective_size(weight[step == 0])
-    least = least or float(np.clip(enough, LEAST_CHANCE_OF_BEING_LOGGED, 0.5))
-    if calendar and truncated.any():
-        elapsed = running_sums(calendar.gap, step) - calendar.gap
-        by_the_date = _cut_by_the_end_date(calendar.start + elapsed, calendar.gap, truncated, decided)
-        if by_the_date.any():
-            return _by_date(step, terminal, decided, weight, calendar, elapsed, truncated, by_the_date, least)
-    chance = _kaplan_meier(step, terminal, decided, truncated, weight)
-    all_end = terminal[step == step.max()].all() and chance.min() >= least and len(chance) < LONGEST_HORIZON
-    horizon = None if all_end else _steps_reached(chance, least)
-    return Window(chance[step], means_by(step, decided, weight)[step], step.astype(float), horizon)
+    rows: Indices
+    step: Indices
+    group: Indices
+    outcomes: Floats
+    discount: Floats
+    terminal: Mask
+    decided: Mask
+    weight: Floats
+    calendar: Calendar | None = None
+    is_serial: bool = False
+
+    def __getitem__(self, rows: Mask) -> Self:
+        """Episodes from their first rows on, with their groups numbered anew."""
+        parts: dict[str, Any] = {name: getattr(self, name)[rows] for name in (*_BY_ROW, "weight")}
+        parts["group"] = np.unique(parts["group"], return_inverse=True)[1]
+        return replace(self, **parts, calendar=self.calendar and self.calendar[rows])
+
+    @cached_property
+    def truncated(self) -> Mask:
+        return np.append(self.step[1:] == 0, True) & ~self.terminal
+
+    def window(self, least: float | None = None) -> Window:
+        """The horizon reaches as far as the chance of being logged is at `least` this; by default, as suits them."""
+        step, weight = self.step, self.weight
+        enough = FEWEST_STILL_LOGGED / effective_size(weight[step == 0])
+        least = least or float(np.clip(enough, LEAST_CHANCE_OF_BEING_LOGGED, 0.5))
+        if self.calendar and self.truncated.any():
+            elapsed = running_sums(self.calendar.gap, step) - self.calendar.gap
+            by_the_date = _cut_by_the_end_date(self, self.calendar.start + elapsed, self.calendar.gap)
+            if by_the_date.any():
+                return _by_date(self, self.calendar, elapsed, by_the_date, least)
+        chance = _kaplan_meier(self)
+        all_end = self.terminal[step == step.max()].all() and chance.min() >= least and len(chance) < LONGEST_HORIZON
+        horizon = None if all_end else _steps_reached(chance, least)
+        return Window(chance[step], means_by(step, self.decided, weight)[step], step.astype(float), horizon)
+
+    def cut(self, window: Window | None = None) -> Episodes:
+        """To the `window`; by default, to the longest horizon that enough of them can be followed to."""
+        window, step, terminal = window or self.window(), self.step, self.terminal
+        kept = window.holds
+        has_next = np.append((step[1:] > 0) & kept[1:], False)
+        survival = np.divide(window.chance, np.roll(window.chance, -1), out=np.zeros(len(step)), where=has_next)
+        seen = survival + np.divide(terminal, window.decided_chance, out=np.zeros(len(step)), where=terminal)
+        # Where the horizon is a time, a row that was not logged may or may not have come within it.
+        unseen = np.zeros(len(step)) if window.is_timed else (1 - seen) * (step + 1 < (window.horizon or np.inf))
+        return Episodes(
+            **{name: getattr(self, name)[kept] for name in _BY_ROW},
+            weight=self.weight[kept] / self.weight[step == 0].mean(),
+            censored_discount=(survival * self.discount)[kept],
+            survival=survival[kept],
+            unseen=unseen[kept],
+            clock=window.clock[kept],
+            horizon=window.horizon,
+            is_timed=window.is_timed,
+            is_serial=self.is_serial,
+        )
+
+    def single_steps(self) -> Episodes:
+        """Each row as an episode of its own."""
+        zeros, ends = np.zeros(len(self.rows), np.int64), np.ones(len(self.rows), bool)
+        return replace(self, step=zeros, discount=np.zeros(len(ends)), terminal=ends, decided=ends, calendar=None).cut()
+
+    def share_going_on(self, window: Window) -> float:
+        """Of the episodes, those that do not end within it."""
+        ends = window.holds & self.terminal
+        ended = self.weight[ends] / (window.chance * window.decided_chance)[ends]
+        return float(1 - ended.sum() / self.weight[self.step == 0].sum())
 
 
-def _kaplan_meier(step: Indices, terminal: Mask, decided: Mask, truncated: Mask, weight: Floats) -> Floats:
+def _kaplan_meier(logs: Uncut) -> Floats:
     """[steps]: the chance of still being logged, if truncation depends on the step alone (Kaplan and Meier, 1958)."""
-    going_on = np.bincount(step, weight * (decided & ~terminal))
-    stays = 1 - quotient(np.bincount(step, weight * (truncated & decided)), going_on)
-    stays *= means_by(step, decided, weight)
+    going_on = np.bincount(logs.step, logs.weight * (logs.decided & ~logs.terminal))
+    stays = 1 - quotient(np.bincount(logs.step, logs.weight * (logs.truncated & logs.decided)), going_on)
+    stays *= means_by(logs.step, logs.decided, logs.weight)
     return np.cumprod(np.append(1, stays[:-1]))
 
 
@@ -79,33 +130,23 @@ def _steps_reached(chance: Floats, least: float) -> int:
     return min(int((chance >= least).sum()), LONGEST_HORIZON)
 
 
-def _cut_by_the_end_date(time: Floats, gap: Floats, truncated: Mask, decided: Mask) -> Mask:
+def _cut_by_the_end_date(logs: Uncut, time: Floats, gap: Floats) -> Mask:
     """The last rows whose next one fell after the logs' end. With even gaps steps tell the same, so there are none."""
     gaps = gap[gap > 0]
     if not len(gaps) or gaps.std() <= 0.01 * gaps.mean():
         return np.zeros(len(gap), bool)
     silence = time.max() - time
     straddling_gap = np.square(gaps).sum() / gaps.sum()  # the mean of one that a given date falls into
-    is_the_cause = np.median(silence[truncated]) <= straddling_gap
-    return truncated & (~decided | (is_the_cause & (silence <= gaps.max())))
+    is_the_cause = np.median(silence[logs.truncated]) <= straddling_gap
+    return logs.truncated & (~logs.decided | (is_the_cause & (silence <= gaps.max())))
 
 
-def _by_date(
-    step: Indices,
-    terminal: Mask,
-    decided: Mask,
-    weight: Floats,
-    calendar: Calendar,
-    elapsed: Floats,
-    truncated: Mask,
-    by_the_date: Mask,
-    least: float,
-) -> Window:
+def _by_date(logs: Uncut, calendar: Calendar, elapsed: Floats, by_the_date: Mask, least: float) -> Window:
     """Actions may change the time to the next decision, but not when their episode began.
 
     So a row's chance is the share of episodes that began early enough to show one so long after their start.
     """
-    time = calendar.start + elapsed
+    step, decided, weight, time = logs.step, logs.decided, logs.weight, calendar.start + elapsed
     # Where leavers are told by their silence, a row is followed only if the one before it came early enough.
     needed = elapsed if decided.all() else np.where(step > 0, np.roll(elapsed, 1), -np.inf)
     watched_for = time[decided].max(initial=time.min()) - calendar.start[step == 0]
@@ -121,10 +162,10 @@ def _by_date(
     quantile = np.searchsorted(watched_less, (1 - least) * watched_less[-2], "right") - 1
     longest = max(float(watched_for[quantile]), 0)
 
-    strays = truncated & ~by_the_date
-    by_step = _kaplan_meier(step, terminal | by_the_date, np.ones(len(step), bool), strays, weight)
+    strays = replace(logs, terminal=logs.terminal | by_the_date, decided=np.ones(len(step), bool))
+    by_step = _kaplan_meier(strays)
     chance = np.maximum(in_time * by_step[step], least / 2)
-    if calendar.time_unit and weight[strays].sum() <= _STRAY_SHARE * weight[truncated].sum():
+    if calendar.time_unit and weight[strays.truncated].sum() <= _STRAY_SHARE * weight[logs.truncated].sum():
         horizon = 1 + int(longest / calendar.time_unit + 1e-6)
         return Window(chance, decided_chance, elapsed / calendar.time_unit, horizon, is_timed=True)
     horizon = min(1 + int(longest / _slowest_pace(calendar, weight)), _steps_reached(by_step, least))

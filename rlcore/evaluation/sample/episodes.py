@@ -2,19 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 
-from rlcore.data import flags
-from rlcore.data.store.discounting import Discounting
-from rlcore.data.store.store import Store
 from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, running_sums, weighted_mean
-from rlcore.evaluation.sample.censoring import Calendar, Window, observation_window
-from rlcore.evaluation.sample.streams import has_streams, periods, stretch_length
 from rlcore.evaluation.scores import effective_size
-from rlcore.evaluation.thresholds import LEAST_CHANCE_IN_A_SEGMENT, MOST_UNSEEN_IN_A_SEGMENT, ROUNDING
+from rlcore.evaluation.thresholds import ROUNDING
 from rlcore.functional.returns import reverse_scan
 
 
@@ -39,54 +34,6 @@ class Episodes:
     horizon: int | None = None  # on that clock
     is_timed: bool = False
     is_serial: bool = False  # whether the episodes are stretches of a stream, and the groups its successive periods
-
-    @classmethod
-    def of(
-        cls,
-        rows: Indices,
-        step: Indices,
-        group: Indices,
-        outcomes: Floats,
-        discount: Floats,
-        terminal: Mask,
-        decided: Mask | None = None,
-        calendar: Calendar | None = None,
-        weight: Floats | None = None,
-        is_serial: bool = False,
-        window: Window | None = None,
-    ) -> Self:
-        """Cut to the `window`; by default, to the longest horizon that enough of them can be followed to."""
-        decided = np.ones(len(step), bool) if decided is None else decided
-        weight = np.ones(len(step)) if weight is None else weight / weight[step == 0].mean()
-        window = window or observation_window(step, terminal, decided, weight, calendar)
-        kept = window.holds
-        has_next = np.append((step[1:] > 0) & kept[1:], False)
-        stays = np.divide(np.roll(window.chance, -1), window.chance, out=np.ones(len(step)), where=has_next)
-        seen = has_next / stays + np.divide(terminal, window.decided_chance, out=np.zeros(len(step)), where=terminal)
-        # Where the horizon is a time, a row that was not logged may or may not have come within it.
-        unseen = np.zeros(len(step)) if window.is_timed else (1 - seen) * (step + 1 < (window.horizon or np.inf))
-        return cls(
-            rows=rows[kept],
-            step=step[kept],
-            group=group[kept],
-            weight=weight[kept],
-            outcomes=outcomes[kept],
-            discount=discount[kept],
-            censored_discount=(has_next * discount / stays)[kept],
-            terminal=terminal[kept],
-            survival=(has_next / stays)[kept],
-            unseen=unseen[kept],
-            decided=decided[kept],
-            clock=window.clock[kept],
-            horizon=window.horizon,
-            is_timed=window.is_timed,
-            is_serial=is_serial,
-        )
-
-    @classmethod
-    def of_single_steps(cls, rows: Indices, group: Indices, outcomes: Floats, weight: Floats, is_serial: bool) -> Self:
-        step, discount, terminal = np.zeros(len(rows), np.int64), np.zeros(len(rows)), np.ones(len(rows), bool)
-        return cls.of(rows, step, group, outcomes, discount, terminal, weight=weight, is_serial=is_serial)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -184,138 +131,3 @@ def _greatest_return(rewards: Floats, going_on: Mask, gamma: float, steps: float
         return repeated(steps)
     end = float(rewards[~going_on].max())
     return max(repeated(steps), end, repeated(steps - 1) + end * gamma ** (steps - 1))
-
-
-@dataclass(frozen=True)
-class Uncut:
-    """Episodes as far as they were logged, in the terms of `Episodes.of`."""
-
-    rows: Indices
-    step: Indices
-    group: Indices
-    outcomes: Floats
-    discount: Floats
-    terminal: Mask
-    decided: Mask
-    calendar: Calendar | None
-    weight: Floats
-    is_serial: bool
-
-    def window(self, least_chance: float | None = None) -> Window:
-        return observation_window(self.step, self.terminal, self.decided, self.weight, self.calendar, least_chance)
-
-    def cut(self, window: Window | None = None) -> Episodes:
-        return Episodes.of(**vars(self), window=window)
-
-    def share_going_on(self, window: Window) -> float:
-        """Of the episodes, those that do not end within it."""
-        ends = window.holds & self.terminal
-        ended = self.weight[ends] / (window.chance * window.decided_chance)[ends]
-        return float(1 - ended.sum() / self.weight[self.step == 0].sum())
-
-    def __getitem__(self, rows: Mask) -> Self:
-        """Whole episodes, with their groups numbered anew."""
-        parts: dict[str, Any] = {
-            name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray | Calendar)
-        }
-        parts["group"] = np.unique(self.group[rows], return_inverse=True)[1]
-        return replace(self, **parts)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The part of a split that is judged."""
-
-    episodes: Episodes
-    steps: Episodes  # every decision, also those past the horizon
-    available: int  # episodes in the split, of which the memory limit may leave some out
-    broken_share: float  # of the rows, those after a logged next state that is not the next row
-    weight_beyond: float  # what the discount leaves of a reward that comes just after the horizon
-    uncut: Uncut
-    each_tick: float  # the discount for one unit of the episodes' clock
-
-    def segment(self, is_member: Mask) -> Episodes | None:
-        """The marked episodes, over the same horizon; None if their logs stop well short of it.
-
-        Late joiners are cut off sooner than the rest, so a segment has its own chances of being logged.
-        """
-        rows = is_member[np.cumsum(self.uncut.step == 0) - 1]
-        part, whole = self.uncut[rows], self.uncut.window()
-        own, clock = part.window(LEAST_CHANCE_IN_A_SEGMENT), whole.clock[rows]
-        reach = clock[own.holds].max() + 1
-        stops_short = own.horizon and reach < (whole.horizon or np.inf)
-        if stops_short and part.share_going_on(own) * self.each_tick**reach > MOST_UNSEEN_IN_A_SEGMENT:
-            return None
-        return part.cut(replace(own, clock=clock, horizon=whole.horizon, is_timed=whole.is_timed))
-
-
-def rows_within(store: Store, memory_limit: int) -> int:
-    """About how many rows an evaluation can hold, with a quarter of the limit left for working memory."""
-    for_the_models = 2000 if len(store) > len(store.episode_start) else 900
-    for_the_states = 4 * store.state.shape[1]  # with their history
-    for_the_policy = 40 * store.actions.mean_width  # its probabilities, and the logging policy's
-    row_bytes = for_the_models + for_the_states + for_the_policy + 100 * store.outcomes.shape[1]
-    return max(1, int(0.75 * memory_limit / row_bytes))
-
-
-def load_sample(store: Store, split: str, discounting: Discounting, most_rows: int) -> Sample | None:
-    found = store.episodes(split, most_rows)
-    decisions = ~flags.has(store.flags[found.rows], flags.CLOSING)
-    rows = found.rows[decisions]
-    if not len(rows):
-        return None
-    episode = np.repeat(found.index, found.lengths)[decisions]
-    outcomes = store.outcomes[rows].astype(np.float64)
-    weight = np.ones(len(rows)) if store.weight is None else store.weight[rows].astype(np.float64)
-    weight /= weight.mean()
-
-    # Near the logs' end, only those who stayed have a next row. So an episode is followed up to its first row there.
-    marks = store.flags[rows]
-    decided = ~flags.has(marks, flags.UNDECIDED)
-    terminal = flags.has(marks, flags.TERMINAL) & decided
-    gap = store.gap[rows].astype(np.float64)
-    discount = discounting(gap) * ~terminal
-    has_gap = flags.has(marks, flags.TRAINED) & decided & ~terminal
-    if has_gap.any():
-        discount[~has_gap & ~terminal] = weighted_mean(discount[has_gap], weight[has_gap])
-
-    begins = np.diff(episode, prepend=-1) != 0
-    step = np.arange(len(rows)) - np.maximum.accumulate(np.where(begins, np.arange(len(rows)), 0))
-    stretch = stretch_length(discount) if has_streams(store) else None
-    if stretch:
-        step %= stretch
-        group = periods(step)
-        available = (step == 0).sum() * len(store.rows_of(split)) // len(rows)
-    else:
-        group = np.unique(store.episode_group[episode[begins]], return_inverse=True)[1][np.cumsum(begins) - 1]
-        available = found.available
-
-    def until_first(cuts: Mask) -> Mask:
-        return running_sums(cuts.astype(float), step) - cuts == 0
-
-    whole = until_first(flags.has(marks, flags.BROKEN))
-    followed = whole & until_first(~decided)
-    calendar = None
-    if store.episode_time is not None and store.description.gap_source == "data.order" and not stretch:
-        gaps = np.nan_to_num(gap * has_gap)[followed]
-        items = store.actions.logged_items(rows[followed])
-        calendar = Calendar(store.episode_time[episode[followed]], gaps, items, discounting.time_unit)
-    uncut = Uncut(
-        rows[followed],
-        step[followed],
-        group[followed],
-        outcomes[followed],
-        discount[followed],
-        terminal[followed],
-        decided[followed],
-        calendar,
-        weight[followed],
-        is_serial=bool(stretch),
-    )
-    episodes = uncut.cut()
-    is_whole = len(episodes) == len(rows)
-    steps = episodes if is_whole else Episodes.of_single_steps(rows, group, outcomes, weight, bool(stretch))
-    each_tick = discounting.gamma if episodes.is_timed else float(discount.max())
-    weight_beyond = each_tick**episodes.horizon if episodes.horizon else 0.0
-    broken_share = 1 - float(weighted_mean(whole, weight))
-    return Sample(episodes, steps, int(available), broken_share, weight_beyond, uncut, each_tick)

@@ -7,7 +7,7 @@ import numpy as np
 from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.arrays import Floats, quotient
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
-from rlcore.evaluation.sample.episodes import load_sample
+from rlcore.evaluation.sample.loading import load_sample
 from rlcore.evaluation.sample.probabilities import greedy
 from rlcore.evaluation.verdict.widening import headline
 

@@ -14,7 +14,7 @@ from rlcore.evaluation.estimators.estimators import ESTIMATORS
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
 from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Evaluation, Finding
-from rlcore.evaluation.sample.episodes import Sample
+from rlcore.evaluation.sample.loading import Sample
 from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.verdict.baselines import simple_rules
 from rlcore.evaluation.verdict.decision import decide
@@ -160,10 +160,7 @@ class Evaluator:
     def _valuations(self, pi: ActionProbabilities) -> list[Valuation]:
         """Of a policy to compare with. That it may be the logging one says nothing of a lift over it."""
         found = [self.valuation(estimation, at) for at, estimation in enumerate(self.episodes.estimate(pi))]
-        return [
-            replace(valuation, diagnoses=[d for d in valuation.diagnoses if d.code != "same_as_logged"])
-            for valuation in found
-        ]
+        return [valuation.without("same_as_logged") for valuation in found]
 
     def _constraint(
         self, limit: Limit, shares: Shares | None, outcomes: list[Valuation], logs: list[Valuation]

@@ -14,7 +14,8 @@ from rlcore.evaluation import thresholds
 from rlcore.evaluation.arrays import Mask
 from rlcore.evaluation.nuisance.estimation import Models
 from rlcore.evaluation.result import Estimate, Segment
-from rlcore.evaluation.sample.episodes import Episodes, Sample
+from rlcore.evaluation.sample.episodes import Episodes
+from rlcore.evaluation.sample.loading import Sample
 from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.verdict.diagnostics import Case, diagnose
 from rlcore.evaluation.verdict.grouping import segments_of
@@ -72,9 +73,8 @@ class Segments:
         if against is None:
             lift = lift_of(ours, logged)
         elif (self._rows_of(policy, episodes) != self._rows_of(against, episodes)).nnz:
-            lift = lift_of(
-                *(_unlike_the_logs(valuation) for valuation in (ours, self._valuation(models, against, comparisons)))
-            )
+            theirs = self._valuation(models, against, comparisons)
+            lift = lift_of(ours.without("same_as_logged"), theirs.without("same_as_logged"))
         else:
             lift = Estimate(0.0, 0.0, 0.0)
         return Segment(value_of(logged), value_of(ours), lift, len(episodes.first))
@@ -96,15 +96,7 @@ def _within(part: Valuation, whole: Valuation, comparisons: int) -> Valuation:
     return replace(part, scores=scores, possible=whole.possible, comparisons=comparisons)
 
 
-def _unlike_the_logs(policy: Valuation) -> Valuation:
-    """That it may be the logging policy says nothing of a lift over another."""
-    return replace(
-        policy, diagnoses=[diagnosis for diagnosis in policy.diagnoses if diagnosis.code != "same_as_logged"]
-    )
-
-
 def _gravest(diagnoses: Sequence[Diagnosis]) -> list[Diagnosis]:
     """One for each code, so that nothing widens an interval twice."""
-    return list(
-        {diagnosis.code: diagnosis for diagnosis in sorted(diagnoses, key=lambda diagnosis: diagnosis.doubt)}.values()
-    )
+    by_doubt = sorted(diagnoses, key=lambda diagnosis: diagnosis.doubt)
+    return list({diagnosis.code: diagnosis for diagnosis in by_doubt}.values())

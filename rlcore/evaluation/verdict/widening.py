@@ -54,6 +54,9 @@ class Valuation:
     def error_factor(self) -> float:
         return prod(diagnosis.error_factor for diagnosis in self.diagnoses)
 
+    def without(self, code: str) -> "Valuation":
+        return replace(self, diagnoses=[diagnosis for diagnosis in self.diagnoses if diagnosis.code != code])
+
 
 def headline(terms: Terms) -> tuple[str, Scores]:
     """The estimator that the verdict rests on: the one that assumes least, of those that are about the sharpest."""

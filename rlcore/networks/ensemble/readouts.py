@@ -11,7 +11,6 @@ from rlcore.networks.readouts import item_at, score_candidates
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
 _INITIAL_WEIGHT = 0.05
-_FEW_OUTPUTS = 64  # below this, a product with the rows last is up to ten times as fast
 
 
 class ActionMembers(nn.Module):
@@ -34,10 +33,7 @@ class ActionMembers(nn.Module):
         if shares is not None:
             weight, bias = weight * shares.view(-1, 1, 1, 1), bias * shares.view(-1, 1, 1)
         joined = weight.permute(1, 2, 0, 3).reshape(self.actions * self.size, -1)
-        if len(joined) < _FEW_OUTPUTS:
-            outputs = torch.addmm(bias.sum(0).view(-1, 1), joined, hidden.flatten(0, 1)).T.contiguous()
-        else:
-            outputs = F.linear(hidden.flatten(0, 1).T, joined, bias.sum(0).flatten())
+        outputs = F.linear(hidden.flatten(0, 1).T, joined, bias.sum(0).flatten())
         return outputs.view(-1, self.actions, self.size)
 
     def each(self, hidden: Tensor, state: State) -> Tensor:

@@ -22,7 +22,7 @@ from rlcore.evaluation.explain.profile import policy_profile
 from rlcore.evaluation.explain.tree import Tree
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Evaluation
-from rlcore.evaluation.sample.episodes import load_sample, rows_within
+from rlcore.evaluation.sample.loading import load_sample, rows_within
 from rlcore.evaluation.sample.probabilities import Rule, rule_probabilities
 from rlcore.evaluation.sample.streams import has_streams
 from rlcore.evaluation.thresholds import FOLD_DEPENDENCE

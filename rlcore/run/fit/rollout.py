@@ -10,7 +10,7 @@ from rlcore.constraints.calibration import Calibration
 from rlcore.data import flags
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError
-from rlcore.evaluation.sample.episodes import load_sample, rows_within
+from rlcore.evaluation.sample.loading import load_sample, rows_within
 from rlcore.evaluation.verdict.evaluator import Evaluator
 from rlcore.evaluation.verdict.limits import Limit, limits_of
 from rlcore.networks.q_function import QFunction

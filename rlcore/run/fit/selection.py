@@ -9,7 +9,7 @@ from torch import Tensor
 from rlcore.evaluation.arrays import Floats
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.result import Estimate
-from rlcore.evaluation.sample.episodes import load_sample, rows_within
+from rlcore.evaluation.sample.loading import load_sample, rows_within
 from rlcore.evaluation.sample.probabilities import ActionProbabilities, network_probabilities
 from rlcore.evaluation.scores import Scores
 from rlcore.evaluation.verdict.evaluator import Evaluator

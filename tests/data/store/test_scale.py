@@ -100,13 +100,12 @@ def test_the_memory_limit_does_not_change_the_store():
 
 def test_blocks_visit_each_row_once_an_epoch_and_read_in_runs(monkeypatch):
     monkeypatch.setattr(sampling, "WINDOW_BYTES", 2**20)
-    count, runs = 100_003, []
-    order = Shuffler(count, 64, seed=1, read_ahead=lambda *run: runs.append(run)).draw(0, 2 * count)
+    count = 100_003
+    order = Shuffler(count, 64, seed=1).draw(0, 2 * count)
     for epoch in order.reshape(2, count):
         assert np.array_equal(np.sort(epoch), np.arange(count))
     assert not np.array_equal(order[:count], order[count:])
     assert len(np.unique(order[:10_000] // 64)) <= sampling.BLOCKS_IN_A_WINDOW
-    assert sum(last - first + 1 for first, last in runs) == 2 * count
     assert np.array_equal(Shuffler(count, 64, seed=1).draw(90_000, 120_000), order[90_000:120_000])
 
 

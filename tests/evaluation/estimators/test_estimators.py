@@ -11,7 +11,7 @@ from scipy.stats import binom
 
 from rlcore.evaluation.estimators import estimators as e
 from rlcore.evaluation.estimators.weights import CumulativeWeights, remembering_one_step
-from rlcore.evaluation.sample.episodes import Episodes
+from rlcore.evaluation.sample.censoring import Uncut
 from rlcore.evaluation.scores import clustered_error
 from rlcore.evaluation.verdict.intervals import interval
 
@@ -22,7 +22,8 @@ Q, V = np.array([2.0, 1, 3]), np.array([3.0, 2, 1])
 def logged(step, reward, terminal, gamma=0.5):
     step, terminal = np.array(step), np.array(terminal)
     group = np.cumsum(step == 0) - 1
-    return Episodes.of(np.arange(len(step)), step, group, np.array(reward, float)[:, None], gamma * ~terminal, terminal)
+    rows, outcomes, ones = np.arange(len(step)), np.array(reward, float)[:, None], np.ones(len(step))
+    return Uncut(rows, step, group, outcomes, gamma * ~terminal, terminal, ones > 0, ones).cut()
 
 
 def terms(episodes, ratio, q=None, v=None):
