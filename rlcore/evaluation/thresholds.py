@@ -36,8 +36,8 @@ MARKOV_ERRORS = 3.0
 # to this many times what sampling explains, and about this share of the weights' correction to the model is wrong.
 APPROXIMATION_FACTOR = 1.2
 CORRECTION_ERROR = 0.33
-# A deployed share's possible bias, in its standard deviations, for each unit by which all the shares differ from those
-# in the logged states. On the benchmarks' worlds, a shift of 20 points left errors of about one.
+# The bias allowed in an action's share once deployed, in standard deviations for each unit of total variation between
+# the shares in the policy's own states and in the logged ones. It is tuned on benchmarks/rollout.
 SHIFT_ERROR = 0.1
 # The weights balance episodes' histories where knowing those makes held-out predictions better by this much.
 HISTORY_ERRORS = 2.0

@@ -17,7 +17,7 @@ from rlcore.policy.policy import Policy, model_of
 from rlcore.policy.saving import reloading_fault
 from rlcore.run.config.config import Config, ConfigSource, Overrides
 from rlcore.run.evaluate.judging import judge_model, judge_rule
-from rlcore.run.fit.rollout import deployable_policy
+from rlcore.run.fit.deployment import deployable_policy
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads
 from rlcore.training.trainer import Trainer

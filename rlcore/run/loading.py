@@ -28,7 +28,7 @@ def _from_checkpoint(path: str | os.PathLike[str], allow_code: bool) -> PolicyMo
     from rlcore.run.config.config import Config, is_built_in_trainer, read_saved
     from rlcore.run.config.identity import identity_of, require_same
     from rlcore.run.fit.checkpoints import Checkpoints
-    from rlcore.run.fit.rollout import deployable_policy
+    from rlcore.run.fit.deployment import deployable_policy
     from rlcore.run.fit.setup import Setup
     from rlcore.run.folder.folder import RunFolder
     from rlcore.training.workers import Workers

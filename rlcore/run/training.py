@@ -20,9 +20,9 @@ from rlcore.run.config.config import Config, ConfigSource, Overrides, read_saved
 from rlcore.run.config.identity import identity_of, logs_digest, require_same
 from rlcore.run.evaluate.evaluating import write_verdict
 from rlcore.run.fit.checkpoints import Checkpoint, Checkpoints
+from rlcore.run.fit.deployment import deployable_fit, kept_policy
 from rlcore.run.fit.fitting import Fit, fit
 from rlcore.run.fit.observers import Observer, load_observer
-from rlcore.run.fit.rollout import deployable_fit, kept_policy
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads, threads_for
 from rlcore.run.folder.curves import add_warnings

@@ -50,7 +50,7 @@ def configured_optimizer(parameters: list[nn.Parameter], config: TrainerConfig) 
             parameter.is_contiguous() for parameter in parameters
         )
         return _QuickAdam(parameters, config.lr, fused=True) if can_fuse else torch.optim.Adam(parameters, config.lr)
-    return (torch.optim.RMSprop if config.optimizer == "rmsprop" else torch.optim.SGD)(parameters, config.lr)
+    return {"rmsprop": torch.optim.RMSprop, "sgd": torch.optim.SGD}[config.optimizer](parameters, config.lr)
 
 
 class OptimizerStep:

@@ -47,7 +47,7 @@ class StateBasis:
         self._network, self._covariates = network, covariates
         first = covariates.history_columns.start
         self._averages = slice(first, covariates.summaries.shape[1] if with_history else first)
-        inputs = covariates(rows, timeless=True)
+        inputs = covariates(rows, stationary=True)
         self._components = Components.of(network.states(inputs), _COMPONENTS)
         self.clock_columns = 1 + self._clock(rows).shape[1]
         self.leading = self.clock_columns + inputs[:, self._averages].shape[1] + _LEADING
@@ -58,11 +58,11 @@ class StateBasis:
         self._encoding = PiecewiseLinear.fit(inputs[:, self._binned].T, _BINS)
         self._mean_encoding = self._encoded(inputs).mean(0)
 
-    def __call__(self, rows: Indices, timeless: bool) -> Tensor:
+    def __call__(self, rows: Indices, stationary: bool) -> Tensor:
         """[rows, F]. The network is never shown the clock here, since its horizon need not be that of these rows."""
-        inputs = self._covariates(rows, timeless=True)
+        inputs = self._covariates(rows, stationary=True)
         constant, components = self._components(self._network.states(inputs)).tensor_split([1], 1)
-        summaries = 0.5 * torch.cat([self._clock(rows) * (not timeless), inputs[:, self._averages]], 1)
+        summaries = 0.5 * torch.cat([self._clock(rows) * (not stationary), inputs[:, self._averages]], 1)
         return torch.cat([constant, summaries, components, self._encoded(inputs) - self._mean_encoding], 1)
 
     def _clock(self, rows: Indices) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 
 class Moments(NamedTuple):
-    """Sums over rows, in float64. They add up batch by batch, so that no matrix of all rows' features is ever built."""
+    """Sums over rows. They add up batch by batch, in float64, so that the features are never all in memory."""
 
     gram: Tensor  # [F, F]: sum weight phi phi^T
     matrix: Tensor  # [F, F]: A
@@ -50,13 +50,14 @@ def lstd(inverse: Tensor, moments: Moments) -> Tensor:
 
 
 def minimax_weights(inverse: Tensor, imbalance: Tensor) -> Tensor:
-    """beta [F], for which mu_t = guess_t + weight_t phi_t . beta weights the rows as the policy would visit them.
+    """beta [F], for which mu_t = base_t + phi_t . beta weights the rows as the policy would visit them.
 
-    What flows into a state must flow out of it, in the mean of every feature (minimax weight learning; Uehara, Huang
-    and Jiang, 2020). With phi_0 the features of an episode's first state under the policy,
+    It solves the Bellman flow equation in the mean of every feature (minimax weight learning; Uehara, Huang and Jiang,
+    2020). With phi_0 the features of an episode's first state under the policy,
 
-        sum_t mu_t (phi_t - next_phi_t) = sum phi_0
+        sum_t weight_t mu_t (phi_t - next_phi_t) = sum weight_0 phi_0
 
-    `imbalance` is the right side less the left, at mu = guess. So beta solves A^T beta = imbalance.
+    `imbalance` is the right side less the left, at mu = base, so A^T beta = imbalance. Regularised, beta minimises
+    |A^T beta - imbalance|^2 / ridge + beta^T (G + gram_ridge) beta: the imbalance, and the weights' variance.
     """
     return inverse.T @ imbalance

@@ -33,7 +33,7 @@ class LinearModel:
         return [LinearFold(self._covariates, fold, with_history) for fold in folds]
 
     def _history_matters(self, folds: list[Fold[Representation]]) -> bool:
-        """Policies differ so much in their histories that balancing those costs most of the sample."""
+        """Balancing features of the history greatly lowers the effective sample size, so they must earn their place."""
         tested = [(fold.model, rows) for fold in folds for rows in pieces(fold.own[:_MOST_ROWS_TESTED])]
         gains = np.concatenate([network.gains_from_history(self._covariates, rows) for network, rows in tested])
         rows = np.concatenate([rows for _, rows in tested])
@@ -125,7 +125,7 @@ class LinearModel:
     # Beyond the horizon.
 
     def lift_beyond(self, pi: ActionProbabilities, ratio: Floats) -> float | None:
-        """The lift by a model that knows no clock, less the lift by the one that does; 0 if noise explains that."""
+        """The lift by a stationary model, less the lift within the horizon; 0 if noise explains the difference."""
         if not (self._logged.is_sequential and self._inside.weight[self._logged.first].any()):
             return None
         rows = self._with_and_without_clock[0].rows
@@ -147,7 +147,7 @@ class LinearModel:
     def _with_and_without_clock(self) -> tuple[States, States]:
         fold = self._folds[0]
         rows = fold.own.rows[:_MOST_ROWS_IN_A_GUESS]
-        return fold.states(rows), fold.states(rows, timeless=True)
+        return fold.states(rows), fold.states(rows, stationary=True)
 
     @cached_property
     def _logged_values_beyond(self) -> Floats:
@@ -155,7 +155,7 @@ class LinearModel:
 
     def _values_beyond(self, pi: ActionProbabilities, ratio: Floats) -> Floats:
         """A score for each of some episodes."""
-        fold, (timed, timeless) = self._folds[0], self._with_and_without_clock
+        fold, (timed, stationary) = self._folds[0], self._with_and_without_clock
         rows, chosen = timed.rows, fold.mean_actions(pi, timed.rows)
         starts = np.flatnonzero(self._logged.step[rows] == 0)
 
@@ -167,7 +167,7 @@ class LinearModel:
             errors = (logged.weight[rows] > 0) * (logged.outcomes[rows, 0] + following - q)
             return v[starts] + np.add.reduceat(later.mu * errors, starts)
 
-        return scores(self._inside, timeless) - scores(self._logged, timed)
+        return scores(self._inside, stationary) - scores(self._logged, timed)
 
     def myopic_preferences(self) -> Preferences:
         def preferences(rows: Indices, items: Indices) -> Floats:

@@ -3,8 +3,9 @@
     Q(s, a) = r(s, a) + phi(s, a) . theta                     by LSTD
     mu_t = gamma^t rho_t + phi(s_t, a_t) . beta               by minimax weight learning
 
-The reward r is the network's own. phi holds the basis of the state times the network's g(a); what the policy does and
-earns in the state, which tells what it will do in later ones; and the state's features times the time that is left.
+The reward r is the network's own, so LSTD learns the value of the next state's predicted reward. phi has three parts:
+the state's basis times the principal components of the action embedding g(a); the policy's predicted reward, and its
+mean embedding times the leading basis functions; and the functions of the state times the time that is left.
 """
 
 from dataclasses import dataclass
@@ -26,10 +27,10 @@ from rlcore.evaluation.sample.probabilities import ActionProbabilities
 
 # Limits on time and memory.
 _ROWS_FOR_THE_BASIS, _ACTION_WIDTH = 8192, 5
-_MOST_PRODUCTS = 2**33  # in phi^T phi, which each policy needs anew
+_MOST_PRODUCTS = 2**33  # in phi^T phi; past it, A is taken from a subsample
 # Tuned on benchmarks/calibration, in rows. Ten times the first biases the long-horizon worlds' estimates toward 0.
 _RIDGE, _GRAM_RIDGE = 0.3, 100.0
-_NEXT_TO_NONE = 1e-4  # of either, for the constant and the clock, so that the rewards' level is never shrunk
+_INTERCEPT_PENALTY = 1e-4  # of either, for the constant and the clock, so that the rewards' level is never shrunk
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,13 @@ class LinearFold:
         self._action_components = Components.of(self.network.actions(covariates.items[some]), _ACTION_WIDTH)
         self.own = self.states(fold.own)
 
-    def states(self, rows: Indices, timeless: bool = False) -> States:
-        """With `timeless`, every row is taken to lie in the middle of a long episode."""
+    def states(self, rows: Indices, stationary: bool = False) -> States:
+        """With `stationary`, every row is taken to lie in the middle of a long episode."""
         features, queries = [], []
         for piece in pieces(rows):
-            features.append(self._basis(piece, timeless) if self._basis else torch.empty(len(piece), 0))
-            queries.append(self.network.outcome_queries(self.network.states(self._covariates(piece, timeless))))
-        time_left = torch.from_numpy(self._covariates.time_left[rows, : 0 if timeless else 1])
+            features.append(self._basis(piece, stationary) if self._basis else torch.empty(len(piece), 0))
+            queries.append(self.network.outcome_queries(self.network.states(self._covariates(piece, stationary))))
+        time_left = torch.from_numpy(self._covariates.time_left[rows, : 0 if stationary else 1])
         actions = self.network.actions(self._covariates.items[rows])
         return States(rows, torch.cat(features), time_left, torch.cat(queries), actions)
 
@@ -93,29 +94,29 @@ class LinearFold:
             with_time = _outer(torch.cat([features, of_policy], 1), states.time_left[at])
             return torch.cat([_outer(self._action_components(actions[at]), features), of_policy, with_time], 1)
 
-        guess = logged.cumulative_discount[rows] * ratio
-        outflow = weight * _tensor(guess)
+        base = logged.cumulative_discount[rows] * ratio
+        outflow = weight * _tensor(base)
         inflow = torch.where(torch.from_numpy(logged.step[rows] == 0), weight, (outflow * discount[:, 0]).roll(1))
         by_part = (inflow[at] @ phi(at, chosen) - outflow[at] @ phi(at, states.logged_actions) for at in parts)
         imbalance = torch.stack(list(by_part)).double().sum(0)
 
         some = parts[:: 1 + len(rows) * len(imbalance) ** 2 // _MOST_PRODUCTS]
-        standing_for_all = weight * len(rows) / sum(map(len, some))
+        subsample_weight = weight * len(rows) / sum(map(len, some))
 
         def moments_of(at: Indices) -> Moments:
             after = np.minimum(at + 1, len(rows) - 1)
             next_phi, next_reward = discount[at] * phi(after, chosen), discount[at] * _tensor(rewards[after])
-            return Moments.of(phi(at, states.logged_actions), next_phi, standing_for_all[at], next_reward)
+            return Moments.of(phi(at, states.logged_actions), next_phi, subsample_weight[at], next_reward)
 
         def times_phi(actions: Tensor, coefficients: Tensor) -> Floats:
             return torch.cat([phi(at, actions).double() @ coefficients for at in parts]).numpy()
 
         moments, penalised = reduce(Moments.plus, map(moments_of, some)), torch.ones_like(imbalance)
-        penalised[: self._basis.clock_columns] = _NEXT_TO_NONE
+        penalised[: self._basis.clock_columns] = _INTERCEPT_PENALTY
         inverse = regularised_inverse(moments, _RIDGE * penalised, _GRAM_RIDGE * penalised)
         theta, beta = lstd(inverse, moments), minimax_weights(inverse, imbalance)
         at_logged = times_phi(states.logged_actions, torch.column_stack([theta, beta]))
-        return Solution(at_logged[:, :-1], times_phi(chosen, theta), guess + at_logged[:, -1])
+        return Solution(at_logged[:, :-1], times_phi(chosen, theta), base + at_logged[:, -1])
 
 
 def _tensor(values: Floats) -> Tensor:

@@ -51,13 +51,13 @@ class Covariates:
     def id_columns(self) -> list[int]:
         return [self.layout.numbers + column - self._encoded[0][1].numbers for column in episode_ids(self.store)]
 
-    def __call__(self, rows: Indices, timeless: bool = False) -> Tensor:
-        """[rows, width]. With `timeless`, every row is taken to lie in the middle of a long episode."""
+    def __call__(self, rows: Indices, stationary: bool = False) -> Tensor:
+        """[rows, width]. With `stationary`, every row is taken to lie in the middle of a long episode."""
         parts = [(array[self.logged.rows[rows]], layout.numbers) for array, layout in self._encoded]
         numbers = [states[:, :count] for states, count in parts]
         labels = [states[:, count:] for states, count in parts]
         inputs = np.hstack([self.summaries[rows], self._recent(rows), *numbers, *labels])
-        inputs[:, : self._clock.shape[1]] *= not timeless
+        inputs[:, : self._clock.shape[1]] *= not stationary
         return torch.from_numpy(inputs)
 
     @cached_property

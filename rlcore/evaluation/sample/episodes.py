@@ -27,7 +27,7 @@ class Episodes:
     censored_discount: Floats
     terminal: Mask
     survival: Floats  # the censored discount at gamma 1
-    # 1 where what followed was not logged, and below 0 in the rows that stand in for those. Its mean is 0.
+    # The augmentation term of inverse probability of censoring weights: 1 in a truncated row, and 0 on average.
     unseen: Floats
     decided: Mask  # false where the logs cannot show whether the episode went on
     clock: Floats  # the step, or where `is_timed` the time units since the episode began

@@ -89,7 +89,7 @@ def _sample_size(case: Case) -> Iterator[Diagnosis]:
         episodes = len(logged.first)
         message = (
             f"Too few effective episodes: of {episodes:,} in {logged.groups:,} independent groups, only about "
-            f"{size:.0f} speak for this policy, even with their steps joined. At least "
+            f"{size:.0f} speak for this policy, even with marginal importance weights. At least "
             f"{roughly(episodes * (2 * shortage - 1))} more episodes would help."
         )
         yield Diagnosis("few_episodes", message, Doubt.VALUE)
@@ -169,4 +169,4 @@ def beyond_the_horizon(horizon: str, weight: float, lift: float | None) -> Diagn
         f" If the world went on as before, that would add about {lift:.3g} to the lift. The values leave it out, and "
         "the lift's interval allows for it only where it would undo the lift."
     )
-    return Diagnosis("short_horizon", message, drift=thresholds.EXTRAPOLATION_MARGIN * lift)
+    return Diagnosis("short_horizon", message, later_lift=thresholds.EXTRAPOLATION_MARGIN * lift)

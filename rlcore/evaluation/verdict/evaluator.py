@@ -104,7 +104,7 @@ class Evaluator:
         if not self.knows_episodes:
             return unknown([_BROKEN, *known], names, episodes=len(logged.first), estimators=estimates)
 
-        of_any_outcome = [diagnosis for diagnosis in known if not diagnosis.flatters]
+        of_any_outcome = [diagnosis for diagnosis in known if not diagnosis.is_biased_upward]
         outcomes = [policy, *(self.valuation(found, at, of_any_outcome) for at, found in enumerate(metrics, 1))]
         logs = [logged_valuation(self.episodes, at) for at in range(len(outcomes))]
         references = logs if theirs is None else self._valuations(theirs)
@@ -126,7 +126,7 @@ class Evaluator:
         obstacles = [
             diagnosis
             for diagnosis in diagnoses
-            if diagnosis.doubt >= Doubt.SIGN or (diagnosis.flatters and verdict != "worse")
+            if diagnosis.doubt >= Doubt.SIGN or (diagnosis.is_biased_upward and verdict != "worse")
         ]
         notes = [diagnosis.message for diagnosis in diagnoses if diagnosis not in obstacles]
         segments = Segments(self.episodes, self.sample, self._assume_unconfounded)
@@ -145,7 +145,9 @@ class Evaluator:
             effective_sample_size=reward.terms.cumulative.effective_sample_size,
             estimators=estimates,
             metrics=dict(zip(names, by_metric, strict=True)),
-            baselines=[Baseline(name, value_of(rule), lift_of(_undrifted(policy), rule)) for name, rule in rules],
+            baselines=[
+                Baseline(name, value_of(rule), lift_of(_within_the_horizon(policy), rule)) for name, rule in rules
+            ],
             action_shares=dict(zip(labels, shares.by_item.tolist(), strict=True)) if shares else {},
             constraints=constraints,
             exploration_cost=None if without_exploring is None else self._loss(policy, without_exploring),
@@ -244,6 +246,6 @@ def _of_the_other(reference: Valuation, policy: Valuation) -> Iterator[Diagnosis
             yield replace(diagnosis, message=f"Of the other run's policy: {diagnosis.message}")
 
 
-def _undrifted(policy: Valuation) -> Valuation:
+def _within_the_horizon(policy: Valuation) -> Valuation:
     """What may come after the horizon was worked out against the logs, and says nothing against another rule."""
-    return replace(policy, diagnoses=[replace(diagnosis, drift=0.0) for diagnosis in policy.diagnoses])
+    return replace(policy, diagnoses=[replace(diagnosis, later_lift=0.0) for diagnosis in policy.diagnoses])

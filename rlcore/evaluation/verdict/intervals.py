@@ -33,10 +33,11 @@ def _room_for_rare_outcomes(scores: Scores, z: float) -> tuple[float, float]:
     The moments are those of any row's weight times any row's residual, so a heavy row that happened to draw nothing
     still counts for what it might have drawn.
     """
-    heavy, negative = _cubes_over_squares(scores.weights)
-    lucky, unlucky = _cubes_over_squares(scores.residuals - scores.residuals.mean())
+    weights_up, weights_down = _cubes_over_squares(scores.weights)
+    residuals_up, residuals_down = _cubes_over_squares(scores.residuals - scores.residuals.mean())
     factor = (2 * z**2 + 1) / (6 * len(scores.values))
-    return factor * (heavy * lucky + negative * unlucky), factor * (heavy * unlucky + negative * lucky)
+    up = weights_up * residuals_up + weights_down * residuals_down
+    return factor * up, factor * (weights_up * residuals_down + weights_down * residuals_up)
 
 
 def _cubes_over_squares(values: Floats) -> tuple[float, float]:

@@ -32,8 +32,8 @@ class Diagnosis:
     message: str
     doubt: Doubt = Doubt.NONE
     error_factor: float = 1.0  # on the standard errors
-    drift: float = 0.0  # what may yet be added to the lift; it counts where it works against the lift
-    flatters: bool = False  # the estimate is too high by an unknown amount
+    later_lift: float = 0.0  # what may yet be added to the lift; it counts where it works against the lift
+    is_biased_upward: bool = False  # the estimate is too high by an unknown amount
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,9 @@ def lift_of(policy: Valuation, other: Valuation) -> Estimate:
     if doubt >= Doubt.SIGN:
         lift = lift.holding(0)
     for diagnosis in policy.diagnoses:
-        if diagnosis.drift * lift.value < 0:
-            lift = lift.holding(lift.low + diagnosis.drift, lift.high + diagnosis.drift)
-        if diagnosis.flatters:
+        if diagnosis.later_lift * lift.value < 0:
+            lift = lift.holding(lift.low + diagnosis.later_lift, lift.high + diagnosis.later_lift)
+        if diagnosis.is_biased_upward:
             lift = replace(lift, low=min(lift.low, 0.0))
     return lift
 

@@ -59,6 +59,6 @@ def prior_shares(members: list[Member]) -> Tensor:
     return weights / weights.sum()
 
 
-def plainest(members: list[Member]) -> int:
+def most_penalised(members: list[Member]) -> int:
     """The place of the most penalised."""
     return max(range(len(members)), key=lambda at: members[at].penalty)

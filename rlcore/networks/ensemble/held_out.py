@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from rlcore.batch import Batch
-from rlcore.networks.ensemble.config import plainest
+from rlcore.networks.ensemble.config import most_penalised
 from rlcore.networks.ensemble.network import MixedNetwork, Mixing
 from rlcore.networks.ensemble.stacking import Floats
 from rlcore.networks.regularizer import TrainingContext
@@ -131,7 +131,7 @@ def _signs(like: Tensor) -> Tensor:
 def _deviations(network: MixedNetwork, mixing: Mixing) -> Tensor:
     """[M + 1, outputs]: each member's output less the mix of its own kind, which keeps float32 sums accurate."""
     advantages, values = mixing.members.split(network.counts[:2])
-    impersonal = network.average_advantages(mixing.state, mixing.action)[plainest(network.config.advantages)]
+    impersonal = network.average_advantages(mixing.state, mixing.action)[most_penalised(network.config.advantages)]
     advantage, value = network.advantage_shares @ advantages, network.value_shares @ values
     return torch.cat([advantages - advantage, values - value, (impersonal - advantage)[None]])
 

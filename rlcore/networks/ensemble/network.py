@@ -243,11 +243,11 @@ class MixedNetwork(QNetwork):
     def _pessimism(self, hidden: Activations, state: State) -> Tensor:
         """[B, A]. An action's standard error grows as 1 / sqrt(its logging probability); uniform logs get none."""
         log_ratios = torch.stack(self._log_ratios(hidden.behaviour, state))
-        here, anywhere = (log_ratios.clamp(min=_LEAST_LOG_RATIO) / -2).exp()
+        conditional, marginal = (log_ratios.clamp(min=_LEAST_LOG_RATIO) / -2).exp()
         # Where an action is rare, and under half as common as elsewhere, its value is borrowed from other states,
         # and the penalties' bias there is many times the noise.
-        borrowed = (here - (math.sqrt(2) * anywhere).clamp(min=2)).relu()
-        errors = (here - math.sqrt(2)).relu() + _LOCAL_PESSIMISM * borrowed
+        borrowed = (conditional - (math.sqrt(2) * marginal).clamp(min=2)).relu()
+        errors = (conditional - math.sqrt(2)).relu() + _LOCAL_PESSIMISM * borrowed
         noise = self.relative_log_noise(self.noise.each(hidden.noise, state).view(-1, 1)).exp()
         return errors * (self.config.pessimism * self.standard_error * noise)
 

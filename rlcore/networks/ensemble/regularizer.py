@@ -20,7 +20,7 @@ from torch import Tensor
 
 from rlcore.batch import Batch
 from rlcore.functional import best_action
-from rlcore.networks.ensemble.config import plainest, prior_shares
+from rlcore.networks.ensemble.config import most_penalised, prior_shares
 from rlcore.networks.ensemble.held_out import Expansion, expand_objective
 from rlcore.networks.ensemble.network import MixedNetwork, Mixing
 from rlcore.networks.ensemble.shrinkage import lasso_strength
@@ -151,7 +151,9 @@ class EnsembleRegularizer(Regularizer):
         kinds = [members for members in (config.advantages, config.value_members) if members]
         priors = [prior_shares(members).double().numpy() for members in kinds]
         gradient, hessian = found.by_shares()
-        stacked = stack(found.shares, gradient / temperature, hessian / temperature, priors, list(map(plainest, kinds)))
+        stacked = stack(
+            found.shares, gradient / temperature, hessian / temperature, priors, list(map(most_penalised, kinds))
+        )
         advantages, values = torch.tensor(stacked, dtype=torch.float32).split(network.counts[:2])
         network.advantage_shares.copy_(advantages)
         network.value_shares.copy_(values)

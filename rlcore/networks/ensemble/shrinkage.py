@@ -19,8 +19,8 @@ _USUAL_ROWS = 14_000  # where an MLP's penalty is in units of noise / sqrt(rows)
 def lasso_strength(rows: float, share_done: float) -> float:
     """In units of the noise, for a fit on so many rows that has taken this share of its steps.
 
-    A network's penalty grows as the square root of its output, so a signal of so many standard errors survives equally
-    at every size of logs if the strength falls as rows^(-3/4).
+    A network's penalty grows as the square root of its output, so a strength that falls as rows^(-3/4) keeps the
+    threshold for selecting an input at a fixed z-score.
     """
     return min(1.0, share_done / _WARM_UP) * _USUAL_ROWS**-0.5 * (rows / _USUAL_ROWS) ** -0.75
 

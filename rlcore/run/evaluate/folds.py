@@ -14,8 +14,8 @@ from rlcore.evaluation.arrays import Indices
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.saving import damage_in, policy_digest, read_policy, saved_choice, write_policy
 from rlcore.run.evaluate.fold_policies import FoldPolicies
+from rlcore.run.fit.deployment import deployable_policy, kept_policy
 from rlcore.run.fit.fitting import fit
-from rlcore.run.fit.rollout import deployable_policy, kept_policy
 from rlcore.run.fit.setup import Setup
 from rlcore.run.folder.folder import RunFolder
 from rlcore.training.workers import Workers

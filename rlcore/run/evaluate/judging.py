@@ -207,7 +207,7 @@ def _was_trained_on(model: PolicyModel, data: DataConfig, split: str) -> bool:
 def _caveats(models: Sequence[PolicyModel], is_flattered: bool) -> Iterator[Diagnosis]:
     if is_flattered:
         logger.warning(_OVERLAP)
-        yield Diagnosis("trained_on_these_logs", _OVERLAP, flatters=True)
+        yield Diagnosis("trained_on_these_logs", _OVERLAP, is_biased_upward=True)
     for risk in {model.chooser.config.risk for model in models} - {None, 1.0}:
         message = (
             f"The policy chooses by the worst {risk:.0%} of its returns. This verdict is about the mean return, some "
