@@ -107,4 +107,5 @@ def _duration(value: Any) -> Any:
 
 Name = Annotated[str, pydantic.BeforeValidator(_text)]
 Names = Annotated[list[Name], pydantic.BeforeValidator(_listed)]
+Values = Annotated[list[Name | None], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
 Duration = Annotated[str | float, pydantic.BeforeValidator(_duration)]

@@ -118,6 +118,7 @@ class Programme(Simulation):
 
 SETTINGS = {
     "habit": Habit(200),
+    "habit_test_split": Habit(1_000, test_share=0.2),
     "course": Course(400),
     "infusion": Infusion(300),
     "programme": Programme(4_000),

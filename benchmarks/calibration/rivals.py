@@ -1,21 +1,32 @@
-"""The widths that the lift's interval is held against."""
+"""The lift's interval and its time, beside earlier releases and LightGBM: python -m benchmarks.calibration.rivals"""
 
+import argparse
 import json
+import logging
 import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.calibration.__main__ import SETTINGS
 from benchmarks.calibration.noisy import Noisy
 from benchmarks.calibration.trials import Draw
 from benchmarks.noisy.rivals import boost, categorical
-from benchmarks.tools import WORK
+from benchmarks.tools import WORK, kept, print_table, scratch
 
-RELEASE, _FOLDS = "84769aa", 5
+RELEASES = {"first release": "84769aa", "last release": "01d0ec9"}
+SEQUENTIAL = [
+    *("habit", "habit_test_split", "course", "infusion", "programme", "random_dropout"),
+    *("weekly_messages", "onboarding", "messages", "young_episodes"),
+]
+ONE_STEP = ["small_trial", "digits", "coupons", "whales", "rules", "rare_clicks"]
+_FOLDS = 5
 
 
 def textbook_widths(setting: Noisy, draw: Draw) -> dict[str, float]:
@@ -45,13 +56,75 @@ def textbook_widths(setting: Noisy, draw: Draw) -> dict[str, float]:
     return {name: width(name) for name in chosen}
 
 
-def released_widths(draw: Draw, folder: Path) -> dict[str, float]:
-    """By the release's own code, which git puts in a folder of its own."""
-    source = WORK / RELEASE
+def _source_of(commit: str, folder: Path) -> Path:
+    """Git puts a release's own code in a folder of its own."""
+    source = WORK / commit
     if not source.exists():
-        subprocess.run(["git", "archive", "--output", folder / "release.zip", RELEASE], check=True)
+        subprocess.run(["git", "archive", "--output", folder / "release.zip", commit], check=True)
         subprocess.run([sys.executable, "-m", "zipfile", "--extract", folder / "release.zip", source], check=True)
-    (folder / "draw").write_bytes(pickle.dumps((draw.config, draw.policies)))
-    command = [sys.executable, str(Path(__file__).with_name("released.py")), str(folder / "draw")]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(source)}, stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout)
+    return source
+
+
+def judged_by(source: Path, draws: list[Draw], folder: Path) -> list[dict[str, dict]]:
+    """For each draw, by policy, what released.py prints."""
+    (folder / "draws").write_bytes(pickle.dumps([(draw.config, draw.test_share, draw.policies) for draw in draws]))
+    command = [sys.executable, str(Path(__file__).with_name("released.py")), str(folder / "draws")]
+    environment = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def rows(name: str, seeds: range, folder: Path) -> Iterator[list[str]]:
+    """Ratios of medians. A release's cell is marked where its interval missed the truth in any of the logs."""
+    setting = SETTINGS[name]
+    draws = [setting.draw(seed) for seed in seeds]
+    ours = judged_by(Path(__file__).parents[2], draws, folder)
+    releases = [
+        kept(f"calibration/{commit}-{name}-{len(seeds)}", partial(judged_by, _source_of(commit, folder), draws, folder))
+        for commit in RELEASES.values()
+    ]
+    textbook = (
+        [textbook_widths(setting, draw) for draw in draws] if isinstance(setting, Noisy) and name in ONE_STEP else []
+    )
+
+    for policy in draws[0].policies:
+
+        def median_width(results: list[dict[str, dict]], policy: str = policy) -> float:
+            return float(np.median([np.ptp(result[policy]["ends"]) for result in results]))
+
+        def covers(result: dict, policy: str = policy) -> bool:
+            lift = setting.value(policy, result["horizon"], False) - setting.value(None, result["horizon"], False)
+            return result["ends"][0] <= lift <= result["ends"][1]
+
+        cells = [
+            f"{median_width(ours) / median_width(theirs):.2f}"
+            + "*" * (not all(covers(result[policy]) for result in theirs))
+            for theirs in releases
+        ]
+        cells.append(
+            f"{median_width(ours) / np.median([widths[policy] for widths in textbook]):.2f}" if textbook else ""
+        )
+        seconds = [np.median([result[policy]["seconds"] for result in results]) for results in (ours, releases[-1])]
+        yield [f"`{name}`", policy, f"{median_width(ours):.3g}", *cells, f"{seconds[0] / seconds[1]:.2f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--worlds", nargs="+", default=SEQUENTIAL + ONE_STEP, choices=list(SETTINGS))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    header = [
+        "world",
+        "policy",
+        "width",
+        *(f"over the {name}'s" for name in RELEASES),
+        "over LightGBM's",
+        "time over the last release's",
+    ]
+    with scratch() as folder:
+        seeds = range(1000, 1000 + arguments.repeats)
+        print_table(header, (row for name in arguments.worlds for row in rows(name, seeds, folder)))
+
+
+if __name__ == "__main__":
+    main()

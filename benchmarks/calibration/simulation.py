@@ -27,6 +27,7 @@ class Simulation:
 
     episodes: int
     truth_episodes: int = field(default=200_000, kw_only=True)
+    test_share: float | None = field(default=None, kw_only=True)  # if set, the models learn from the other episodes
     actions = 2
     steps = 1  # an episode that gets this far ends
     gamma = 0.99
@@ -49,6 +50,10 @@ class Simulation:
         """What became of the logs on their way to the user. The truth is that of the world before it."""
         return logs
 
+    def once_shipped(self, state: pd.DataFrame) -> pd.DataFrame:
+        """The first states on which the truth is worked out, where the world has changed."""
+        return state
+
     def features(self) -> list[str]:
         return [name for name in self.start(np.random.default_rng(0), 2) if not name.startswith("_")]
 
@@ -57,9 +62,9 @@ class Simulation:
         data |= {role: role for role in ("action", "reward", "terminal", "propensity")}
         return {"data": data, "gamma": self.gamma}
 
-    def _episodes(self, random: Random, count: int, rule: Rule | None) -> Iterator[pd.DataFrame]:
+    def _episodes(self, random: Random, state: pd.DataFrame, rule: Rule | None) -> Iterator[pd.DataFrame]:
         """The rows of each step, under the rule or else the logging policy. Their rewards are still means."""
-        state, episode = self.start(random, count), np.arange(count)
+        episode = np.arange(len(state))
         for time in range(self.steps):
             chances = self.logging_policy(state)
             action = np.broadcast_to(rule(state), len(state)) if rule else draw_from(random, chances)
@@ -73,7 +78,7 @@ class Simulation:
 
     def logs(self, seed: int) -> pa.Table:
         random = np.random.default_rng(seed)
-        logs = pd.concat(self._episodes(random, self.episodes, None), ignore_index=True)
+        logs = pd.concat(self._episodes(random, self.start(random, self.episodes), None), ignore_index=True)
         logs = self.spoil(random, logs.assign(reward=self.reward(random, logs.reward.to_numpy())))
         logged = logs[[name for name in logs if not name.startswith("_")]]
         return pa.Table.from_pandas(logged, preserve_index=False)
@@ -82,11 +87,12 @@ class Simulation:
         logs = numbered(self.logs(seed))
         states, one_hot = logs.to_pandas(), np.eye(self.actions)
         policies = {name: one_hot[np.broadcast_to(rule(states), len(logs))] for name, rule in self.rules.items()}
-        return Draw(self.config(logs), list(range(self.actions)), policies)
+        return Draw(self.config(logs), list(range(self.actions)), policies, self.test_share)
 
     @cache  # noqa: B019 (the settings last as long as the program)
     def values_by_horizon(self, rule: Rule | None) -> np.ndarray:
-        steps = self._episodes(np.random.default_rng(2**31), self.truth_episodes, rule)
+        random = np.random.default_rng(2**31)
+        steps = self._episodes(random, self.once_shipped(self.start(random, self.truth_episodes)), rule)
         totals = np.array([rows.reward.sum() for rows in steps])
         return np.cumsum(self.gamma ** np.arange(self.steps) * totals) / self.truth_episodes
 

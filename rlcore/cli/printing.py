@@ -32,8 +32,9 @@ def size(count: float) -> str:
 def summary(found: dict[str, Any]) -> str:
     lengths, ends, propensities = found["episode_lengths"], found["ends"], found["propensities"]
     splits = ", ".join(f"{count:,} {split}" for split, count in found["transitions_by_split"].items())
+    young = found["unfinished_rows"]
     overview = {
-        "Rows": f"{found['rows']:,}",
+        "Rows": f"{found['rows']:,}" + (f", and {young:,} left out by data.reward_complete_after" if young else ""),
         "Episodes": f"{found['episodes']:,}, of " + "{min:,} to {max:,} rows (mean {mean:,.1f})".format(**lengths),
         "Ends": f"{ends['terminal']:,} terminal, {ends['truncated']:,} truncated",
         "Transitions": f"{found['transitions']:,} ({splits})",
@@ -60,6 +61,8 @@ def draft(found: "Draft", out: Path | None) -> str:
 
 
 def evaluation(found: "Evaluation") -> str:
+    if found.logged and not found.policy:  # the reasons that withhold the policy's value hold for each estimator
+        return str(found)
     return f"{found}\nEstimators (dm, ips, snips and dr are for a single step)\n" + _aligned(
         {name: estimate or "none" for name, estimate in found.estimators.items()}
     )
@@ -69,7 +72,8 @@ def demo(outcome: "Outcome") -> str:
     found = outcome.run.evaluation
     rows = {
         "logged policy": f"true value {outcome.logged:7.2f}" + (f"   estimated {found.logged}" if found else ""),
-        "learned policy": f"true value {outcome.learned:7.2f}" + (f"   estimated {found.policy}" if found else ""),
+        "learned policy": f"true value {outcome.learned:7.2f}"
+        + (f"   estimated {found.policy or 'unknown'}" if found else ""),
         "best possible": f"true value {outcome.optimal:7.2f}",
     }
     lines = [str(found or ""), "The simulator knows the truth:", _aligned(rows), f"Run folder: {outcome.run.dir}"]

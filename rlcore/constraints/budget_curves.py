@@ -13,7 +13,7 @@ from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.verdict.evaluator import Evaluator
 from rlcore.evaluation.verdict.limits import Limit
 from rlcore.evaluation.verdict.shares import Shares
-from rlcore.evaluation.verdict.widening import headline, value_of
+from rlcore.evaluation.verdict.widening import headline, shown_value
 from rlcore.policy.prices import Multipliers
 
 _MOST_CURVES = 4
@@ -33,19 +33,22 @@ def budget_curves(
     def moved(at: int, level: float) -> Multipliers:
         return solver.multipliers(np.where(np.arange(len(held)) == at, level, held), yielding=at)
 
-    def point_at(limit: Limit, candidate: Multipliers) -> dict[str, float]:
+    def point_at(limit: Limit, candidate: Multipliers) -> dict[str, float] | None:
         pi = evaluator.within_horizon(probabilities(candidate))
         outcomes = evaluator.episodes.estimate(pi)
         if limit.is_cap:
             used = float(Shares(evaluator.episodes, pi).by_item[limit.place])
         else:
             used = headline(outcomes[limit.place].terms)[1].mean
-        return {"used": used} | asdict(value_of(evaluator.valuation(outcomes[0])))
+        value = shown_value(evaluator.valuation(outcomes[0]))
+        return {"used": used} | asdict(value) if value else None
 
     for at in np.argsort(multipliers.prices == 0, kind="stable")[:_MOST_CURVES]:  # those that bind come first
         (limit, found), lifted = limits[at], moved(at, np.inf)
         room = solver.levels(lifted)[at] - least[at]
         if room > 0:
             candidates = [multipliers, *(moved(at, level) for level in least[at] + _POINTS * room), lifted]
-            points = sorted((point_at(limit, candidate) for candidate in candidates), key=itemgetter("used"))
+            points = sorted(
+                filter(None, (point_at(limit, candidate) for candidate in candidates)), key=itemgetter("used")
+            )
             yield {"name": limit.name, "kind": limit.kind, "limit": found.limit, "points": points}

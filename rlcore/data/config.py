@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
@@ -75,6 +75,17 @@ Allowed = Annotated[Name | dict[Name, Name] | None, BeforeValidator(_column_or_f
 Propensity = Annotated[float | str | dict[Name, float | str] | None, BeforeValidator(_propensity)]
 Source = Annotated[Any, BeforeValidator(_paths_or_frame)]
 Transform = Literal["standard", "power", "quantile", "none"]
+Where = dict[str, list[str | None]]  # by column, the values that a row may have; None for a missing one
+
+
+class Subsets(Protocol):
+    """The keys of the `evaluation` section that name columns of the logs."""
+
+    @property
+    def segments(self) -> list[str]: ...
+
+    @property
+    def where(self) -> Where: ...
 
 
 class Encoding(Settings):
@@ -185,6 +196,9 @@ class DataConfig(Settings):
     reward: Name | dict[Name, float] | None = Field(
         None, description="A column, or weights: `{revenue: 1, complaints: -5}`."
     )
+    reward_complete_after: Duration | None = Field(
+        None, description="How long a reward may still change, such as `14d`. Younger rows are left out."
+    )
     metrics: Names = Field([], description="Columns that are evaluated beside the reward, and never optimised.")
     extras: Names = Field([], description="Numeric columns that reach hooks as `batch.extras[name]`.")
     adjust_for: Names = Field(
@@ -269,6 +283,7 @@ class DataConfig(Settings):
             "next_action": ["next_features"],
             "next_allowed_actions": ["next_features", "allowed_actions"],
             "inactive_after": ["episode", "order"],
+            "reward_complete_after": ["order"],
         }
         for key, others in needs.items():
             if getattr(self, key) and not all(getattr(self, other) for other in others):

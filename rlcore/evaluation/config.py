@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from rlcore.settings import Names, Settings
+from rlcore.settings import Name, Names, Settings, Values
 
 
 class EvaluationConfig(Settings):
@@ -12,3 +12,6 @@ class EvaluationConfig(Settings):
         0.0, ge=0, description="The smallest lift that is worth acting on; `better` must exceed it."
     )
     segments: Names = Field([], description="Columns by which to break down the lift, read at an episode's first row.")
+    where: dict[Name, Values] = Field(
+        {}, description="Judge only the rows with one of these values: `{logger: [uniform]}`. Training uses all."
+    )

@@ -63,8 +63,8 @@ class Baseline:
     """A simple rule's `value`, and the policy's `lift` over it."""
 
     name: str
-    value: Estimate
-    lift: Estimate
+    value: Estimate | None
+    lift: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ class Constraint:
     name: str
     kind: Literal["max_share", "budget"]
     limit: float
-    value: Estimate
+    value: Estimate | None
     verdict: ConstraintVerdict
 
     def __str__(self) -> str:
-        return f"{self.value}, limit {self.limit:.4g}, {self.verdict.replace('_', ' ')}"
+        return f"{self.value or 'unknown'}, limit {self.limit:.4g}, {self.verdict.replace('_', ' ')}"
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,20 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Period:
+    """The `lift` by the `decisions` that were logged from `start` to `end`."""
+
+    start: str
+    end: str
+    decisions: int
+    lift: Estimate
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    """A value is the expected discounted sum of unboosted reward from an episode's first row.
+    """A value is the expected discounted sum of the logged reward from an episode's first row.
+
+    An estimate is None where its interval would hold all that is possible, and the `reasons` then say why.
 
     Attributes:
         verdict: `better`, `worse` or `inconclusive`.
@@ -111,6 +123,8 @@ class Evaluation:
         exploration_cost: The value that `epsilon` gives up; None without it.
         segments: By column of `evaluation.segments`, then by value: `logged`, `policy`, `lift` and `episodes`. Their
             intervals are wider, so that all the lifts' hold at once.
+        periods: Where the logs have dates, the `lift` from each `start` to its `end`, and the number of `decisions`.
+        where: The setting of `evaluation.where`, by which the rows were selected.
         episodes: How many were judged.
         horizon: Over how many steps; None if unlimited.
         horizon_unit: `steps`, or `time units` where the logs end on a date and the discount goes by `time_unit`.
@@ -138,6 +152,8 @@ class Evaluation:
     constraints: list[Constraint] = field(default_factory=list)
     exploration_cost: Estimate | None = None
     segments: dict[str, dict[str, Segment]] = field(default_factory=dict)
+    periods: list[Period] = field(default_factory=list)
+    where: dict[str, list[str | None]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What `rlcore evaluate --json` prints."""
@@ -156,7 +172,7 @@ class Evaluation:
         found = {
             f"lift in {name}": f"{metric.lift or 'unknown'}, {metric.verdict}" for name, metric in self.metrics.items()
         }
-        found |= {f"lift over {baseline.name}": str(baseline.lift) for baseline in self.baselines}
+        found |= {f"lift over {baseline.name}": str(baseline.lift or "unknown") for baseline in self.baselines}
         found |= {
             f"{'budget for' if constraint.kind == 'budget' else 'share of'} {constraint.name}": str(constraint)
             for constraint in self.constraints
@@ -166,8 +182,10 @@ class Evaluation:
 
     def __str__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]
-        if self.policy:
-            lines += [f"  {name:<12}  {text}" for name, text in (self._headline() | self._others()).items()]
+        if self.logged:
+            lines += [
+                f"  {name:<12}  {text or 'unknown'}" for name, text in (self._headline() | self._others()).items()
+            ]
             horizon = f", over their first {self.horizon:,} {self.horizon_unit}" if self.horizon else ""
             lines.append(
                 f"  95% intervals from {self.episodes:,} episodes{horizon}; "
@@ -176,7 +194,7 @@ class Evaluation:
         return "\n".join([*lines, *(f"  - {reason}" for reason in self.reasons)])
 
     def __repr__(self) -> str:
-        return f"Evaluation({self.verdict}, lift {self.lift}, {self.episodes:,} episodes)"
+        return f"Evaluation({self.verdict}, lift {self.lift or 'unknown'}, {self.episodes:,} episodes)"
 
     def _repr_html_(self) -> str:
         estimates = self._headline() | self._others()

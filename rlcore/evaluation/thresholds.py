@@ -63,6 +63,21 @@ MOST_WEIGHT_BEYOND = 0.05
 EXTRAPOLATION_MARGIN = 1.5
 BEYOND_THE_HORIZON_ERRORS = 2.0  # below which an extrapolation is only noise
 
+# A model of truncation is used if its held-out predictions are this clearly right, which takes so many truncations.
+TRUNCATION_ERRORS = 3.0
+FEWEST_TRUNCATIONS = 20
+# With less chance of staying in the logs, too few rows would stand for the rest. What follows such a row is taken to
+# be unknown, to within so many standard deviations of the return.
+LEAST_CHANCE_OF_STAYING = 0.1
+LOST_DEVIATIONS = 2.0
+
+# Past this design effect, copies may have changed the actions' shares, or let the policy learn its own test.
+MOST_COPIES = 1.1
+# The search for a leak in several columns runs only if the verdict's own model explains this much of the reward.
+SUSPICIOUS_FIT = 0.5
+# With right propensities and features that were known in advance, a model moves the estimate only by chance.
+LEAK_ERRORS = 4.0
+
 # A stream's stretches are long enough for gamma to leave this share of the weight beyond them. They are shorter where
 # there would otherwise be fewer of them than there are periods, which are the independent groups.
 WEIGHT_BEYOND_A_STRETCH = 0.005

@@ -1,4 +1,4 @@
-"""What `init` and `check` say about logs. Training needs none of it.
+"""What `init` and `check` say about logs, and the tests of them that the verdict shares. Training needs none of it.
 
 It may import `data`.
 """

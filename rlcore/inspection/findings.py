@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlcore.data import flags, limits, values
+from rlcore.data.features.kinds import Label
 from rlcore.data.store.store import Store
 from rlcore.errors import listing
 from rlcore.inspection import leaks, propensities
@@ -18,7 +19,10 @@ from rlcore.inspection.decisions import (
     keeps_one_action,
     separate_draws,
 )
+from rlcore.inspection.exploration import unexplored_rows
+from rlcore.inspection.faults import faults_of
 from rlcore.inspection.markov_test import ACTION, REWARD, find_dependence
+from rlcore.inspection.periods import changed_action
 from rlcore.inspection.variables import Indices, Variable, by_frequency, own_features, variables_of
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 2_000
@@ -26,6 +30,8 @@ _VALUES_IF_THOROUGH, _VALUES_IF_QUICK = 2**21, 2**18  # in the sample
 _MOST_VARIABLES = 500
 _CHANCE = 0.002  # that any feature of clean logs is called imbalanced
 _STAYING = 0.85  # the least mean propensity of an action that seldom changes
+_SENTENCE, _MANY_LABELS = 3, 100  # words, and labels: so many of so long a text are no categories
+_GIVES_AWAY = "gives away the reward."
 _REMOVE = "If it was not known before the decision, remove it from {key}: it can make a useless policy look better."
 
 
@@ -36,10 +42,18 @@ def findings(store: Store, action_counts: Indices, is_thorough: bool) -> list[st
     episode = np.searchsorted(store.episode_start, rows, "right") - 1
     is_sequential = bool((rows > store.episode_start[episode]).any())
     rewards = Rewards(store.outcomes[rows, 0].astype(np.float64), is_sequential)
-    found = list(_continuous_action(store, action_counts))
+    faults = faults_of(store)
+    found = [fault.message for fault in faults]
+    found += filter(None, [unexplored_rows(store, rows), *_rare_labels(store, rows)])
+    continuous = list(_continuous_action(store, action_counts))
+    # These faults would fail the tests below too, and so bring remedies that are not theirs.
+    if any(fault.voids_returns or fault.design_effect > 1 for fault in faults):
+        return found + continuous
+
+    found += continuous
     decisions = None
     draws = np.arange(len(rows))  # places among the rows, of those whose actions were drawn separately
-    if store.codec.labels and not found:
+    if store.codec.labels and not continuous:
         decisions = _decisions(store, rows)
         found += _one_draw_for_each_episode(decisions, episode)
         draws = separate_draws(decisions.action, [episode, store.episode_group[episode]])
@@ -49,14 +63,16 @@ def findings(store: Store, action_counts: Indices, is_thorough: bool) -> list[st
         if fault := _wrong_propensities(decisions):
             found.append(fault)
             decisions = decisions.with_propensity(None)
+        if not any(fault.missing_rewards for fault in faults):
+            found += _effect_changed(store, rows[draws], episode[draws], decisions, rewards.take(draws))
 
-    found += _leaks("data.features", own_features(store, rows, _MOST_VARIABLES), rewards, decisions, draws)
+    leaking = list(_leaks("data.features", own_features(store, rows, _MOST_VARIABLES), rewards, decisions, draws))
     if store.adjustments is not None and store.description.adjustment_encoder:
         adjustments = variables_of(store.description.adjustment_encoder, store.adjustments[rows], _MOST_VARIABLES)
-        found += _leaks("data.adjust_for", adjustments, rewards, decisions, draws)
-    if is_thorough:
-        found += _not_markov(store, rows)
-    return found
+        leaking += _leaks("data.adjust_for", adjustments, rewards, decisions, draws)
+    if is_thorough and not is_sequential and not any(_GIVES_AWAY in message for message in leaking):
+        leaking += filter(None, [leaks.features_give_away_reward(store, rows)])
+    return found + leaking + list(_not_markov(store, rows) if is_thorough else ())
 
 
 def _sample(store: Store, most_values: int) -> Indices:
@@ -90,6 +106,39 @@ def _continuous_action(store: Store, counts: Indices) -> Iterator[str]:
             f"The action looks continuous: it is a number with {np.count_nonzero(counts):,} different values in "
             f"{counts.sum():,} rows, and each is learned as a label on its own. Round it into a few levels, with the "
             "propensity of each level. If the numbers are ids, describe them in data.action_features."
+        )
+
+
+def _rare_labels(store: Store, rows: Indices) -> Iterator[str]:
+    encoder = store.codec.row_encoder
+    for feature, span in zip(encoder.features, encoder.spans, strict=True):
+        if not isinstance(feature, Label) or not feature.labels:
+            continue
+        rare = np.mean(store.arrays["state"][rows, span.start] == 0)
+        words = np.median([len(label.split()) for label in feature.labels[:1000]])
+        if words >= (2 if rare > 0.5 else _SENTENCE) and (rare > 0.5 or len(feature.labels) > _MANY_LABELS):
+            yield (
+                f"Feature {feature.name!r} looks like free text, but each whole text is read as one label, and "
+                f"{rare:.0%} of the rows have one that is too rare to learn from. Split it into a list of words."
+            )
+        elif rare > 0.5:
+            yield (
+                f"Feature {feature.name!r} is read as labels, and {rare:.0%} of the rows have one that is too rare to "
+                "learn from. Group them more coarsely, or if it is text, split it into a list of words."
+            )
+
+
+def _effect_changed(
+    store: Store, rows: Indices, episode: Indices, decisions: Decisions, rewards: Rewards
+) -> Iterator[str]:
+    if store.time is None or store.description.assignment_clusters:
+        return
+    step = rows - store.episode_start[episode]
+    if label := changed_action(store.time[rows], step, store.episode_group[episode], decisions, rewards):
+        yield (
+            f"What action {label!r} does has changed over time, by more than noise or a season explains. A policy "
+            "that is learned from all of these logs may suit the past. Judge it on the latest rows, with "
+            "data.split.test_from, or leave out the rows from before the change."
         )
 
 
@@ -141,7 +190,7 @@ def _leaks(
     remove = _REMOVE.format(key=key)
     signs = [
         (following, f"follows from the action. {remove}"),
-        (reward_leaks, f"gives away the reward. {remove}"),
+        (reward_leaks, f"{_GIVES_AWAY} {remove}"),
         (
             imbalanced,
             f"differs between the actions by more than the propensities explain. {remove} If it was known, the "

@@ -3,12 +3,17 @@
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtr, xlogy
 
+from rlcore.data.store.store import Store
 from rlcore.inspection.decisions import Decisions, Rewards
 from rlcore.inspection.propensities import excess_errors
-from rlcore.inspection.variables import CELLS, Variable, explained_share, ranks
+from rlcore.inspection.regression import held_out_predictions, known_before, r_squared
+from rlcore.inspection.variables import CELLS, Indices, Variable, explained_share, ranks
 
 _FEWEST_ROWS, _FEWEST_IN_A_CELL = 40, 10
-_NEARLY_ALL = 0.95  # of a variance
+_FEWEST_REGRESSED_ROWS, _MOST_REGRESSED_ROWS = 100, 20_000
+_CHANCE_OF_NO_EFFECT = 1e-3
+NEGLIGIBLE_EFFECT = 0.003  # in standard deviations of the reward: what an imperfect fit of a leak may leave
+_MOST, _NEARLY_ALL = 0.9, 0.95  # of a variance
 _NEARLY_ALL_IN_EPISODES = 0.995  # where the reward is often a function of the state, and rightly so
 
 
@@ -94,6 +99,25 @@ def gives_away_reward(variable: Variable, rewards: Rewards) -> bool:
     if min(is_paid.sum(), (~is_paid).sum()) >= _FEWEST_IN_A_CELL:
         shares.append(explained_share(is_paid * 1.0, variable.cell))
     return max(shares) >= _NEARLY_ALL
+
+
+def features_give_away_reward(store: Store, rows: Indices) -> str | None:
+    """A message, if in these single steps the features together tell the reward, and leave the action nothing to do."""
+    rows = rows[:: 1 + len(rows) // _MOST_REGRESSED_ROWS]
+    reward, action = store.outcomes[rows, 0].astype(np.float64), store.action[rows].astype(np.int64)
+    if len(rows) < _FEWEST_REGRESSED_ROWS or not np.ptp(action):
+        return None
+    predicted = held_out_predictions(known_before(store, rows), reward, rows)
+    if (explained := r_squared(predicted, reward)) < _MOST:
+        return None
+    residuals, by_action = Rewards(reward - predicted, is_sequential=False), Variable.of_labels("", action)
+    is_material = explained_share(residuals.amount, by_action.cell) * (1 - explained) > NEGLIGIBLE_EFFECT**2
+    if is_material and chance_of_no_bearing(by_action, residuals, np.zeros_like(action)) < _CHANCE_OF_NO_EFFECT:
+        return None
+    return (
+        f"Together, the features give away the reward: without the action they explain {explained:.0%} of it. "
+        "If some were not known before the decision, remove them: they hide what the action did."
+    )
 
 
 def chance_of_no_bearing(variable: Variable, rewards: Rewards, action: np.ndarray) -> float:

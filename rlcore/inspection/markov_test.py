@@ -14,8 +14,8 @@ from rlcore.data.features.history import earlier_rows
 from rlcore.data.hashing import mix
 from rlcore.data.store.coverage import state_keys
 from rlcore.data.store.store import Store
-from rlcore.inspection.regression import predictions_by_half
-from rlcore.inspection.variables import CELLS, Floats, Indices, Variable, by_frequency, own_features, variables_of
+from rlcore.inspection.regression import known_before, predictions_by_half
+from rlcore.inspection.variables import CELLS, Floats, Indices, Variable, by_frequency, own_features
 
 ACTION, REWARD = "the action", "the reward"
 _FEWEST_ROWS, _MOST_ROWS = 200, 16_000
@@ -71,7 +71,7 @@ def find_dependence(store: Store, rows: Indices) -> Dependence | None:
         return None
 
     action = _action(store, rows)
-    inputs = [*action, *variables_of(store.codec.encoder, store.state[rows], _WIDEST_STATE)]
+    inputs = known_before(store, rows, *(variable.cell for variable in action))
     first, second = predictions_by_half(inputs, reward, half)
     predicted = np.where(half == 0, second, first)
     situation = mix(state_keys(store, rows)) + store.action[rows].astype(np.uint64)

@@ -47,6 +47,7 @@ def summarise(store: Store, discounting: Discounting, is_thorough: bool = False)
         "mean_return": tally.discounted_reward / tally.episode_weight,
         "untrained_reward_share": tally.untrained_reward / (tally.reward or 1),
         "dropped_episodes": description.dropped_episodes,
+        "unfinished_rows": description.unfinished_rows,
     }
     warnings = (
         description.warnings + findings(store, tally.action_counts, is_thorough) + _warnings(store, summary, tally)
@@ -180,7 +181,10 @@ def _misreading(feature: Numbers | Bag | Label) -> str | None:
                 f"Feature {name!r} is read as seconds since 1970, and lies past the year 9999. Is it in milliseconds?"
             )
     elif not (feature.labels or feature.constant) and isinstance(feature, Label):
-        return f"Feature {name!r} is read as labels, but none recurs enough to learn from. Is it an id, or JSON text?"
+        return (
+            f"Feature {name!r} is read as labels, but none recurs enough to learn from. Is it an id, or JSON text? "
+            "Free text must be split into a list of words."
+        )
     elif feature.labels and all(label[0] + label[-1] in ("{}", "[]") for label in feature.labels):
         return (
             f"Feature {name!r} holds JSON text, which is read as labels. To use what is in it, store a struct or list."

@@ -60,7 +60,7 @@ class Run:
 
     def __repr__(self) -> str:
         parts = [repr(str(self.dir))]
-        parts += [f"{self.evaluation.verdict}, lift {self.evaluation.lift}"] if self.evaluation else []
+        parts += [f"{self.evaluation.verdict}, lift {self.evaluation.lift or 'unknown'}"] if self.evaluation else []
         parts += [f"{len(self.warnings)} in .warnings"] if self.warnings else []
         return f"Run({', '.join(parts)})"
 
@@ -189,9 +189,9 @@ def _starting_point(folder: RunFolder, setup: Setup, identity: dict, judge: bool
 
 
 def _has_verdict(folder: RunFolder, setup: Setup) -> bool:
-    """With the segments that are now asked for, unless nothing could be estimated."""
-    found = folder.read_evaluation()
-    return found is not None and (not found.policy or list(found.segments) == setup.store.description.segments)
+    """With the segments and rows that are now asked for."""
+    found, wanted = folder.read_evaluation(), setup.store.description
+    return bool(found and found.where == wanted.where and (not found.logged or list(found.segments) == wanted.segments))
 
 
 def _identity_in(folder: RunFolder, setup: Setup) -> dict[str, Any]:

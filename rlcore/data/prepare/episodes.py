@@ -1,7 +1,7 @@
 """Sorted rows cut into episodes and dealt into splits. docs/logs.md states the rules."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from rlcore.data.config import Allowed, DataConfig, columns_in
 from rlcore.data.features.actions import offered_lists
 from rlcore.data.features.fitting import ignore
 from rlcore.data.hashing import hash_content, hash_text
-from rlcore.data.prepare.splitting import Splits, Splitter, are_streams, times
+from rlcore.data.prepare.splitting import UNFINISHED, Splits, Splitter, are_streams, times
 from rlcore.data.problems import FILE, Mask, Problems, Report
 from rlcore.data.reading import reagent
 from rlcore.data.sorting import ID, ID_HASH, TIME, TIME_FRACTION, SortedRows, id_text, order_key, order_keys
@@ -72,23 +72,32 @@ class EpisodeCutter:
         self.warnings: list[str] = []
         self._silent_before = None
         if config.inactive_after:
-            silence = check_duration("data.inactive_after", config.inactive_after, is_time, "data.order")
-            windows = (
-                self.rows.slice(*window, [TIME, TIME_FRACTION]) for window in self.rows.windows(config.memory_limit)
-            )
-            self._silent_before = max(np.nanmax(times(rows), initial=-np.inf) for rows in windows) - silence
+            self._silent_before = self._before_the_end("data.inactive_after", config.inactive_after, is_time)
         self._splitter = Splitter.by_group(config.split, is_time)
+        if config.reward_complete_after:
+            until = self._before_the_end("data.reward_complete_after", config.reward_complete_after, is_time)
+            self._splitter = replace(self._splitter, complete_until=until)
         if config.split.by == "time" or self._needs_splitting_by_time():
             self._splitter = self._splitter.by_time(self.rows)
 
+    def _before_the_end(self, key: str, duration: str | float, is_time: bool) -> float:
+        """The moment that lies so long before the latest row's."""
+        windows = self.rows.windows(self.config.memory_limit)
+        moments = (times(self.rows.slice(*window, [TIME, TIME_FRACTION])) for window in windows)
+        latest = max(np.nanmax(part, initial=-np.inf) for part in moments)
+        return latest - check_duration(key, duration, is_time, "data.order")
+
     def write(self, out: ArrayWriter) -> None:
         episodes = padded = 0
-        has_test_rows = False
+        has_test_rows = has_finished_rows = False
         for window in self._windows(self._reporter):
             out.append(**window.arrays, training=window.training)
             episodes = window.episodes
             padded += window.padded
             has_test_rows |= bool((window.arrays["split"] == flags.SPLITS.index("test")).any())
+            has_finished_rows |= bool((window.arrays["split"] != UNFINISHED).any())
+        if not has_finished_rows:
+            raise DataError("data.reward_complete_after is longer than the logs, so no row's reward is complete yet.")
         if padded >= max(_PADDED_SHARE * (episodes - padded), 2):
             self.warnings.append(
                 f"{padded:,} ids end with a lone row of reward 0 after a flagged one, and each such row counts as a "

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from rlcore.data import values
-from rlcore.data.config import DataConfig, HistoryConfig, columns_in
+from rlcore.data.config import DataConfig, HistoryConfig, Subsets, Where, columns_in
 from rlcore.data.features.actions import LabelledActions
 from rlcore.data.features.codec import ActionSurvey, Codec, fit_adjustments, fit_codec, read_catalogue
 from rlcore.data.features.kinds import Matrix
 from rlcore.data.prepare.assignment import find_assignment_clusters
 from rlcore.data.prepare.background import ahead
 from rlcore.data.prepare.episodes import EpisodeCutter, order_is_time
+from rlcore.data.prepare.where import CERTAIN, LEAST_UNEXPLORED, absent_values, explored_rows_in
 from rlcore.data.prepare.writing import StoreWriter
 from rlcore.data.problems import Problems
 from rlcore.data.reading import reagent
@@ -32,12 +33,13 @@ from rlcore.data.reading.spelling import batches_by_role
 from rlcore.data.sorting import SortedRows, require_memory, sort_rows, with_sort_keys
 from rlcore.data.store import cache, store
 from rlcore.data.store.arrays import ArrayWriter, open_arrays
-from rlcore.data.store.store import Description, Store
+from rlcore.data.store.store import BadRows, Description, Store
 from rlcore.errors import ConfigError, DataError, Error
 from rlcore.progress import progress
 
 # Part of every fingerprint. Raise it when the same logs would give another store.
-_STORE_VERSION = 2
+_STORE_VERSION = 3
+_MOST_ACTIONS_COUNTED = 16
 
 
 def prepare(
@@ -45,17 +47,17 @@ def prepare(
     codec: Codec | None = None,
     keep_rows: bool = False,
     items: Matrix | None = None,
-    segments: Sequence[str] = (),
+    subsets: Subsets | None = None,
 ) -> Store:
     """The store for these logs, from the cache if it is there.
 
     `codec` is used in place of fitting one. `keep_rows` also keeps every column of the sorted rows. `items` is the
-    encoded catalogue that goes with `codec`; the catalogue's file then only adds to it. The columns in `segments` are
-    kept as they were logged.
+    encoded catalogue that goes with `codec`; the catalogue's file then only adds to it. The columns of the `subsets`'
+    segments are kept as they were logged, and the rows that their `where` selects are marked.
     """
     stores = cache.cache_folder(config.cache_dir)
     logs = Logs(config.path, memory_limit=config.memory_limit, scratch=stores)
-    fingerprint = partial(_fingerprint, config, _version(logs), keep_rows, segments)
+    fingerprint = partial(_fingerprint, config, _version(logs), keep_rows, subsets)
     entry = stores / fingerprint(codec, items)
     try:
         if found := store.whole_store(entry):  # without the lock, so that a read-only cache serves
@@ -69,7 +71,7 @@ def prepare(
                 return found
             with cache.building(entry) as folder:
                 # Windows cannot remove or move a mapped file, so nothing is until the work's maps are gone.
-                built = _build(config, logs, codec, keep_rows, items, segments, folder / "scratch")
+                built = _build(config, logs, codec, keep_rows, items, subsets, folder / "scratch")
                 kept = [store.ROWS] * keep_rows + [store.SEGMENTS] * (built / store.SEGMENTS).exists()
                 for name in (cache.ARRAYS, cache.DESCRIPTION, *kept):
                     (built / name).rename(folder / name)
@@ -88,7 +90,7 @@ def _fingerprint(
     config: DataConfig,
     version: Any,
     keep_rows: bool,
-    segments: Sequence[str],
+    subsets: Subsets | None,
     codec: Codec | None,
     items: Matrix | None,
 ) -> str:
@@ -96,7 +98,7 @@ def _fingerprint(
     settings = config.model_dump(mode="json", exclude=unrelated | {"action_features": {"path"}})  # type: ignore[arg-type]
     catalogue = _version(Logs(config.action_features.path)) if config.action_features else None
     parts = [_STORE_VERSION, settings, version, catalogue, codec and codec.model_dump(mode="json"), keep_rows]
-    parts += segments
+    parts += [subsets.segments, subsets.where] if subsets else [[], {}]
     return hashlib.sha256(json.dumps(parts).encode() + (b"" if items is None else items.tobytes())).hexdigest()[:32]
 
 
@@ -111,7 +113,7 @@ def _build(
     codec: Codec | None,
     keep_rows: bool,
     items: Matrix | None,
-    segments: Sequence[str],
+    subsets: Subsets | None,
     folder: Path,
 ) -> Path:
     """Returns the folder, within `folder`, that holds the store's files."""
@@ -119,10 +121,10 @@ def _build(
     if codec:
         history = codec.history and HistoryConfig(steps=codec.history.steps, columns=codec.history.columns)
         config = config.model_copy(update={"features": codec.row_encoder.columns, "history": history})
-    logs.spell_as(mentioned(config))
+    logs.spell_as([*mentioned(config), *(subsets.where if subsets else ())])
     if config.format == "reagent":
         config = reagent.with_presets(config, logs)
-    roles = find_roles(config, logs, segments)
+    roles = find_roles(config, logs, subsets)
     logs.unwrap(single_valued(config, logs))
     if config.next_features and not (config.episode or config.terminal or config.truncated or config.episode_end):
         roles.warnings.append(
@@ -136,17 +138,20 @@ def _build(
     with ahead(batches) as read, ahead(sort_rows(read, size, config.memory_limit, folder)) as ordered:
         rows = SortedRows.write(ordered, folder / store.ROWS)
 
-    attempt, dropped = _Attempt(config, logs, roles, rows, survey, codec, items, folder), 0
+    roles.warnings += absent_values(rows, roles.where)
+    attempt, dropped, bad_rows = _Attempt(config, logs, roles, rows, survey, codec, items, folder), 0, None
     while bad := attempt.run():
         if config.on_bad_rows == "error":
             bad.raise_if_any("To leave out the episodes affected, set data.on_bad_rows to drop.")
+        bad_rows = bad_rows or attempt.count_bad_rows()
         # Starting over without them gives exactly what logs that never held them would.
         attempt, count = attempt.without_bad_episodes(bad)
         roles.warnings.append(f"Dropped {count:,} episode{'s' * (count != 1)} with bad rows.\n{bad.describe()}")
         dropped += count
     if roles.segments:
         SortedRows.write(_segment_columns(attempt.rows, config, roles), attempt.folder / store.SEGMENTS)
-    (attempt.folder / cache.DESCRIPTION).write_text(attempt.describe(dropped).model_dump_json(), encoding="utf-8")
+    description = attempt.describe(dropped, bad_rows)
+    (attempt.folder / cache.DESCRIPTION).write_text(description.model_dump_json(), encoding="utf-8")
     return attempt.folder
 
 
@@ -173,8 +178,9 @@ def _read(
     upcoming = [roles.next_features[name] for name in labels if name in roles.next_features]
     keys = (config.action, config.next_action, config.allowed_actions, config.next_allowed_actions)
     action_columns = [name for key in keys for name in columns_in(key)]
-    only_segments = [name for name in roles.segments if name not in {*roles.features, *roles.adjustments}]
-    types = logs.types(columns, [*ids, *labels, *upcoming, *action_columns, *only_segments])
+    numbers = {*roles.features, *roles.adjustments, *columns_in(config.propensity)}
+    only_subsets = [name for name in (*roles.segments, *roles.where) if name not in numbers]
+    types = logs.types(columns, [*ids, *labels, *upcoming, *action_columns, *only_subsets])
     for name in filter(None, [*ids, *config.order, config.terminal, config.truncated]):
         if values.is_nested(types[name]):
             raise DataError(f"Column {name!r} must hold one plain value in each row, not {types[name]}.")
@@ -257,9 +263,28 @@ class _Attempt:
         allowed = config.allowed_actions
         return Codec(encoder=codec.encoder, actions=actions, allowed_column=allowed, history=codec.history), items
 
+    @property
+    def _bad_rows(self) -> np.ndarray:
+        return np.unique(np.concatenate([*self.cutter.bad_rows, *self.writer.bad_rows]))
+
+    def count_bad_rows(self) -> BadRows | None:
+        """None where the actions are their own features."""
+        if not (labels := self.codec.labels):
+            return None
+        arrays = open_arrays(self.folder / cache.ARRAYS)
+        is_counted = (arrays["label"] >= 0) & (arrays["source"] >= 0)
+        logged = np.bincount(arrays["label"][is_counted], minlength=len(labels))
+        bad = np.bincount(
+            arrays["label"][is_counted & np.isin(arrays["source"], self._bad_rows)], minlength=len(labels)
+        )
+        commonest = [at for at in np.argsort(-logged, kind="stable")[:_MOST_ACTIONS_COUNTED] if logged[at]]
+        return BadRows(
+            labels=[labels[at] for at in commonest], logged=logged[commonest].tolist(), bad=bad[commonest].tolist()
+        )
+
     def without_bad_episodes(self, problems: Problems) -> tuple["_Attempt", int]:
         episode = self.episodes["episode"]
-        bad = np.unique(episode[np.concatenate([*self.cutter.bad_rows, *self.writer.bad_rows])])
+        bad = np.unique(episode[self._bad_rows])
         suspects, survey, dropped = np.concatenate(self.cutter.suspect_ids), ActionSurvey(self.config), [bad]
 
         def good_rows() -> Iterator[pa.RecordBatch]:
@@ -276,7 +301,16 @@ class _Attempt:
         again = _Attempt(self.config, self.logs, self.roles, rows, survey, self.given_codec, self.given_items, folder)
         return again, len(np.unique(np.concatenate(dropped)))
 
-    def describe(self, dropped: int) -> Description:
+    def _explored_rows(self) -> Where:
+        """The logs are read again only if enough of their propensities are 1."""
+        propensity, column = open_arrays(self.folder / cache.ARRAYS).get("propensity"), self.config.propensity
+        if propensity is None or not isinstance(column, str) or self.roles.where:
+            return {}
+        share = np.mean(propensity[:: 1 + len(propensity) // 2**20] >= CERTAIN)
+        hidden = [name for name in self.roles.hidden if name not in self.roles.adjustments]
+        return explored_rows_in(self.logs, column, hidden) if LEAST_UNEXPLORED <= share < 1 else {}
+
+    def describe(self, dropped: int, bad_rows: BadRows | None) -> Description:
         config = self.config
         if config.format == "reagent" and not (config.episode_end or config.inactive_after):
             self.warnings.append("Episodes that show no end are taken as truncated; set data.episode_end to confirm.")
@@ -291,11 +325,16 @@ class _Attempt:
             extras=config.extras,
             adjustment_encoder=self.adjustment_encoder,
             segments=self.roles.segments,
+            where=self.roles.where,
+            explored=self._explored_rows(),
             history_sources=self.writer.history_sources,
             assignment_clusters=clusters,
             hidden_columns=self.roles.hidden,
             gap_source="data.time_gap" if config.time_gap else "data.order" if config.order else None,
             gaps_are_times=pa.types.is_duration(gap_type) if gap_type else order_is_time(self.rows, config),
+            order_is_time=order_is_time(self.rows, config),
             dropped_episodes=dropped,
+            bad_rows=bad_rows,
+            unfinished_rows=self.writer.unfinished_rows,
             warnings=self.roles.warnings + self.warnings,
         )

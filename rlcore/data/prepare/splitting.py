@@ -14,6 +14,7 @@ from rlcore.data.sorting import TIME, TIME_FRACTION, SortedRows
 from rlcore.errors import ConfigError
 
 Splits = NDArray[np.uint8]  # places in flags.SPLITS
+UNFINISHED = 3  # after those places: a row whose reward may still change, which is in no split
 _MOST_TIMES = 2**16  # from which quantiles are taken
 # Fewer episodes than this get no verdict as they are. If they are this long, their start is a small part of them.
 _FEWEST_EPISODES, _SHORTEST_STREAM = 25, 300
@@ -30,6 +31,7 @@ class Splitter:
     validation_from: float = np.inf
     test_from: float = np.inf
     deals_groups: bool = True
+    complete_until: float = np.inf
 
     @classmethod
     def by_group(cls, config: SplitConfig, order_is_time: bool) -> Self:
@@ -45,6 +47,7 @@ class Splitter:
     def by_time(self, rows: SortedRows) -> Self:
         """The same shares, of the rows: the latest are the test split, and those just before them the validation."""
         moments = np.sort(_some_times(rows))
+        moments = moments[moments <= self.complete_until]
 
         def start_of_last(share: float, among: NDArray[np.float64]) -> float:
             count = round(share * len(among))
@@ -60,7 +63,8 @@ class Splitter:
     def periods(self, rows: pa.RecordBatch, start: int) -> Splits:
         """The split that its time alone gives each of the sorted rows from `start`."""
         moments = times(rows) if TIME in rows.schema.names else start + np.arange(len(rows))
-        return np.select([moments >= self.test_from, moments >= self.validation_from], [2, 1], 0).astype(np.uint8)
+        is_in = [moments > self.complete_until, moments >= self.test_from, moments >= self.validation_from]
+        return np.select(is_in, [UNFINISHED, 2, 1], 0).astype(np.uint8)
 
     def splits(self, group: Hashes, period: Splits) -> Splits:
         if not self.deals_groups:

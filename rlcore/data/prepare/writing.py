@@ -22,7 +22,10 @@ from rlcore.data.features.kinds import FLOAT32_MAX, Matrix
 from rlcore.data.features.numbers import read_finite, read_numbers, within
 from rlcore.data.hashing import hash_matrix, mix
 from rlcore.data.prepare.background import ahead
+from rlcore.data.prepare.episodes import order_is_time
 from rlcore.data.prepare.propensities import read_propensities
+from rlcore.data.prepare.splitting import UNFINISHED, times
+from rlcore.data.prepare.where import matches
 from rlcore.data.problems import Mask, Problems, Report
 from rlcore.data.reading.roles import Roles
 from rlcore.data.sorting import TIME, TIME_FRACTION, SortedRows
@@ -63,8 +66,13 @@ class StoreWriter:
     adjustment_encoder: Encoder | None
     problems: Problems
     bad_rows: list[NDArray[np.int64]] = field(default_factory=list)
+    unfinished_rows: int = 0
 
     def __post_init__(self) -> None:
+        config = self.config
+        # Within episodes, a number in data.order may only count their steps.
+        is_one_step = not (config.episode or config.terminal or config.truncated or config.episode_end == "truncated")
+        self._has_calendar = bool(config.order) and (is_one_step or order_is_time(self.rows, config))
         self.history_sources = sources = Sources.of(self.codec, self.config) if self.codec.history else None
         self._history_encoder = self.codec.encoder.at_lag(1).only(sources.others if sources else [])
 
@@ -83,12 +91,24 @@ class StoreWriter:
         windows = (self._encode(*window) for window in self.rows.windows(self.config.memory_limit, row_bytes))
         with progress("Encoding", len(self.rows)) as advance, ahead(windows) as encoded:
             for here, columns in encoded:
-                self._append(out, here, columns)
                 advance(int((columns["source"] != ABSENT).sum()))
+                self._append(out, *self._finished(here, columns))
+
+    def _is_finished(self, source: NDArray[np.int64]) -> Mask:
+        """Whether its reward is complete. A closing row goes with the decision before it."""
+        is_closing = flags.has(self.episodes["flags"][source], flags.CLOSING)
+        return self.episodes["split"][np.maximum(source - is_closing, 0)] != UNFINISHED
+
+    def _finished(self, here: _Situations, columns: dict[str, np.ndarray]) -> tuple[_Situations, dict[str, np.ndarray]]:
+        if not self.config.reward_complete_after:
+            return here, columns
+        kept = self._is_finished(np.maximum.accumulate(columns["source"]))
+        self.unfinished_rows += int((~kept & ~flags.has(columns["flags"], flags.CLOSING)).sum())
+        return here.take(np.flatnonzero(kept)), {name: array[kept] for name, array in columns.items()}
 
     def _reporter(self, rows: pa.RecordBatch, indices: NDArray[np.int64], counted: Mask) -> Report:
         def report(marks: Mask, column: str, fault: str, fix: str) -> None:
-            if (marks := marks & counted).any():
+            if (marks := marks & counted).any() and (marks := marks & self._is_finished(indices)).any():
                 self.problems.add(rows, marks, column, fault, fix)
                 self.bad_rows.append(indices[marks])
 
@@ -127,6 +147,10 @@ class StoreWriter:
             columns["recalled"] = self._history_encoder.encode(rows, report)
         if config.propensity:
             columns["propensity"] = read_propensities(rows, config, self.codec.labels, here.key, here.offer, report)
+        if self._has_calendar:
+            columns["time"] = times(rows)
+        if self.roles.where:
+            columns["is_judged"] = matches(rows, self.roles.where)
         if config.weight:
             columns["weight"] = self._weights(config.weight, start, start + len(rows), report)
         return self._insert_next_states(rows, here, columns, count) if self.roles.next_features else (here, columns)
@@ -240,10 +264,10 @@ class StoreWriter:
         split = self.episodes["split"][source]
         out.append(**{name: written + np.flatnonzero(trained & (split == at)) for at, name in enumerate(flags.SPLITS)})
         starts = np.flatnonzero(flags.has(marks, flags.START))
-        times = self._logged(source[starts], [TIME, TIME_FRACTION]) if self.config.order else None
-        out.append(episode_start=written + starts, episode_signature=self._signatures(here, columns, starts, times))
-        if times is not None:
-            out.append(episode_time=times[TIME].to_numpy() + times[TIME_FRACTION].to_numpy())
+        began = self._logged(source[starts], [TIME, TIME_FRACTION]) if self.config.order else None
+        out.append(episode_start=written + starts, episode_signature=self._signatures(here, columns, starts, began))
+        if began is not None:
+            out.append(episode_time=times(began))
         out.append(**{f"episode_{name}": self.episodes[name][source[starts]] for name in ("id", "group", "split")})
 
     def _logged(self, source: NDArray[np.int64], columns: list[str]) -> pa.RecordBatch:
@@ -251,12 +275,12 @@ class StoreWriter:
         return self.rows.slice(low, high + 1, columns).take(source - low)
 
     def _signatures(
-        self, here: _Situations, columns: dict[str, np.ndarray], starts: NDArray[np.int64], times: pa.RecordBatch | None
+        self, here: _Situations, columns: dict[str, np.ndarray], starts: NDArray[np.int64], began: pa.RecordBatch | None
     ) -> np.ndarray:
         """A hash of each episode's first row, by which it is recognised in other logs."""
         content = hash_matrix(np.column_stack([here.state[starts], columns["outcomes"][starts, 0]]))
-        if times is not None:
-            content ^= mix(times[TIME].to_numpy())
+        if began is not None:
+            content ^= mix(began[TIME].to_numpy())
         key, action = here.key[starts], str(self.config.action)
         if not self.codec.labels:  # in float32, like the rest, and as the signatures in saved runs are
             key = inline_keys(self._logged(columns["source"][starts], [action])[action], exact=False)

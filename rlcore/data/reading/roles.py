@@ -2,13 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from rlcore.data import limits, values
-from rlcore.data.config import REWARDS_ELSEWHERE, DataConfig, columns_in
+from rlcore.data.config import REWARDS_ELSEWHERE, DataConfig, Subsets, Where, columns_in
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.names import ColumnNames
 from rlcore.errors import DataError, listing, suggestion
@@ -29,6 +28,7 @@ class Roles:
     hidden: list[str]  # what a policy must not see: the action and everything that followed it
     columns: list[str]  # all that are read
     segments: list[str]  # evaluation.segments
+    where: Where  # evaluation.where
     warnings: list[str] = field(default_factory=list)
 
 
@@ -73,7 +73,7 @@ def expand(patterns: list[str], columns: ColumnNames, key: str, faults: list[str
     return list(dict.fromkeys(found))
 
 
-def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] = ()) -> Roles:
+def find_roles(config: DataConfig, logs: Logs, subsets: Subsets | None = None) -> Roles:
     if not logs.rows:
         raise DataError(f"There are no rows in {listing(logs.file_names)}. Check data.path.")
     faults: list[str] = []
@@ -81,8 +81,8 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
     named = _named(config, ("extras", *_KNOWN_IN_ADVANCE)) | hidden
     for column, key in named.items():
         if column not in logs.columns:
-            where = listing(logs.file_names, 2)
-            faults.append(f"{key}: there is no column {column!r} in {where}.{suggestion(column, logs.names)}")
+            files = listing(logs.file_names, 2)
+            faults.append(f"{key}: there is no column {column!r} in {files}.{suggestion(column, logs.names)}")
         elif lacking := logs.files_without(column):
             faults.append(f"{key}: column {column!r} is absent from {listing(lacking)}. Add it, or leave them out.")
             faults += [REWARDS_ELSEWHERE] * (key == "data.reward")
@@ -114,7 +114,12 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
         usual = [*features, *config.action_columns, *config.reward_weights]
         patterns = config.history.columns
         history_columns = expand(patterns, logs.columns, "data.history.columns", faults) if patterns else usual
-    segments = _segments(list(segment_patterns), logs, hidden, faults)
+    segments = _plain_columns(subsets.segments if subsets else [], "evaluation.segments", logs, hidden, faults)
+    where = subsets.where if subsets else {}
+    outcomes = {name: key for name, key in hidden.items() if key != "data.propensity"}  # which tells policies apart
+    _plain_columns([name for name in where if name in logs.columns], "evaluation.where", logs, outcomes, faults)
+    for name in (name for name in where if name not in logs.columns):
+        faults.append(f"evaluation.where: the logs have no column {name!r}.{suggestion(name, logs.names)}")
     encoded = {*features, *adjustments, *history_columns, *segments}
     categorical = expand(config.categorical, logs.columns, "data.categorical", faults)
     for column in set(config.categorical) & set(logs.names) - encoded:
@@ -131,7 +136,7 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
     shown = {*features, *_named(config, _KNOWN_IN_ADVANCE)}
     unseen = [*hidden, *(name for name in [*config.extras, *adjustments, *history_columns] if name not in shown)]
     columns = list(
-        dict.fromkeys([*named, *features, *adjustments, *history_columns, *next_features.values(), *segments])
+        dict.fromkeys([*named, *features, *adjustments, *history_columns, *next_features.values(), *segments, *where])
     )
     categorical = [name for name in categorical if name in encoded]
     roles = Roles(
@@ -143,6 +148,7 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
         list(dict.fromkeys(unseen)),
         columns,
         segments,
+        where,
     )
     if skipped:
         roles.warnings.append(f"Not used as features, because they have another role: {listing(skipped)}.")
@@ -154,8 +160,7 @@ def find_roles(config: DataConfig, logs: Logs, segment_patterns: Sequence[str] =
     return roles
 
 
-def _segments(patterns: list[str], logs: Logs, hidden: dict[str, str], faults: list[str]) -> list[str]:
-    key = "evaluation.segments"
+def _plain_columns(patterns: list[str], key: str, logs: Logs, hidden: dict[str, str], faults: list[str]) -> list[str]:
     for column in sorted(hidden.keys() & patterns):
         faults.append(f"{key}: {column!r} is also {hidden[column]}, which is not known before the decision.")
     columns = [name for name in expand(patterns, logs.columns, key, faults) if name not in hidden]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
 from rlcore.data import flags
+from rlcore.data.config import Where
 from rlcore.data.features.codec import Codec
 from rlcore.data.features.encoder import Encoder
 from rlcore.data.hashing import unit_interval
@@ -37,6 +38,14 @@ class AssignmentClusters(BaseModel):
         )
 
 
+class BadRows(BaseModel):
+    """For each of the commonest actions, its rows as they were logged, and how many of those were bad."""
+
+    labels: list[str]
+    logged: list[int]
+    bad: list[int]
+
+
 class Description(BaseModel):
     codec: Codec
     sources: list[str]
@@ -45,12 +54,17 @@ class Description(BaseModel):
     extras: list[str] = []
     adjustment_encoder: Encoder | None = None  # of data.adjust_for
     segments: list[str] = []  # the columns of evaluation.segments, whose values lie in SEGMENTS
+    where: Where = {}  # evaluation.where
+    explored: Where = {}  # the value for it that would leave out the rows with a propensity of 1
     history_sources: Sources | None = None
     assignment_clusters: AssignmentClusters | None = None
     hidden_columns: list[str]
     gap_source: str | None  # the config key whose column gives the time gaps
     gaps_are_times: bool
+    order_is_time: bool = False
     dropped_episodes: int
+    bad_rows: BadRows | None = None
+    unfinished_rows: int = 0  # left out by data.reward_complete_after
     warnings: list[str]
 
 
@@ -82,6 +96,8 @@ class Store:
         self.weight: NDArray[np.float32] | None = arrays.get("weight")  # [N], the same throughout an episode
         self.adjustments: NDArray[np.float32] | None = arrays.get("adjustments")  # [N, width]
         self.gap: NDArray[np.float32] = arrays["gap"]  # [N], the time to the next row
+        self.time: NDArray[np.float64] | None = arrays.get("time")  # [N], `order`, where that is the calendar
+        self.is_judged: NDArray[np.bool_] | None = arrays.get("is_judged")  # [N], by evaluation.where
         self.flags: NDArray[np.uint8] = arrays["flags"]
         self.source: NDArray[np.int64] = arrays["source"]  # [N], among the sorted logs; -1 for a closing row
 

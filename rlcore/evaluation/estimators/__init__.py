@@ -1,4 +1,4 @@
 """Importance weights and the off-policy estimators, as functions of arrays. Nothing is fitted here.
 
-It may import `evaluation.sample` and `data`.
+It may import `evaluation.sample`, `data` and `inspection`.
 """

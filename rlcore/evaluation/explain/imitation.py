@@ -11,7 +11,7 @@ from rlcore.evaluation.arrays import Indices
 from rlcore.evaluation.explain.tree import Tree
 from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.verdict.evaluator import Evaluator
-from rlcore.evaluation.verdict.widening import Diagnosis, lift_of, logged_valuation, value_of
+from rlcore.evaluation.verdict.widening import Diagnosis, logged_valuation, shown_lift, shown_value
 
 
 def imitation(
@@ -34,5 +34,5 @@ def imitation(
     if not evaluator.knows_episodes:
         return found
     tree = evaluator.own_valuation(choices, known)
-    lift = lift_of(tree, logged_valuation(evaluator.episodes, 0))
-    return found | {"value": asdict(value_of(tree)), "lift": asdict(lift)}
+    estimates = {"value": shown_value(tree), "lift": shown_lift(tree, logged_valuation(evaluator.episodes, 0))}
+    return found | {name: estimate and asdict(estimate) for name, estimate in estimates.items()}

@@ -86,6 +86,7 @@ class LinearFold:
         rows, parts, leading = states.rows, list(pieces(np.arange(len(states.rows)))), self._basis.leading
         earned = self.network.standardised_reward(torch.from_numpy(states.rewards(chosen)[:, :1]))
         discount, weight = _tensor(logged.censored_discount[rows, None]), _tensor(logged.weight[rows])
+        unseen = _tensor(logged.unseen[rows, None])  # where the next row is censored, the row's own value stands in
         discount[-1] = 0  # in case these rows stop within an episode
 
         def phi(at: Indices, actions: Tensor) -> Tensor:
@@ -97,6 +98,7 @@ class LinearFold:
         base = logged.cumulative_discount[rows] * ratio
         outflow = weight * _tensor(base)
         inflow = torch.where(torch.from_numpy(logged.step[rows] == 0), weight, (outflow * discount[:, 0]).roll(1))
+        outflow *= 1 - unseen[:, 0]
         by_part = (inflow[at] @ phi(at, chosen) - outflow[at] @ phi(at, states.logged_actions) for at in parts)
         imbalance = torch.stack(list(by_part)).double().sum(0)
 
@@ -105,8 +107,9 @@ class LinearFold:
 
         def moments_of(at: Indices) -> Moments:
             after = np.minimum(at + 1, len(rows) - 1)
-            next_phi, next_reward = discount[at] * phi(after, chosen), discount[at] * _tensor(rewards[after])
-            return Moments.of(phi(at, states.logged_actions), next_phi, subsample_weight[at], next_reward)
+            own = phi(at, states.logged_actions)
+            next_phi = discount[at] * phi(after, chosen) + unseen[at] * own
+            return Moments.of(own, next_phi, subsample_weight[at], discount[at] * _tensor(rewards[after]))
 
         def times_phi(actions: Tensor, coefficients: Tensor) -> Floats:
             return torch.cat([phi(at, actions).double() @ coefficients for at in parts]).numpy()

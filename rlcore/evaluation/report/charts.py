@@ -6,6 +6,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import matplotlib
@@ -14,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from rlcore.evaluation.result import Estimate
+from rlcore.evaluation.result import Estimate, Period
 
 _POLICY, _LOGGED, _LIMIT = "#2563eb", "#94a3b8", "#b91c1c"
 _STYLE: Any = {
@@ -76,6 +77,16 @@ def intervals(
     axes.axvline(reference, color=_LOGGED, linestyle="--")
     axes.set_xlabel(title)
     return _rows(axes, list(estimates))
+
+
+@_chart
+def over_time(axes: Axes, periods: Sequence[Period]) -> None:
+    value, low, high = np.transpose([astuple(period.lift) for period in periods])
+    axes.vlines(range(len(periods)), low, high, color=_POLICY, linewidth=2)
+    axes.plot(value, color=_POLICY, marker="o", linewidth=0.7)
+    axes.axhline(0, color=_LOGGED, linestyle="--")
+    axes.set_xticks(range(len(periods)), [period.start[:16] for period in periods], rotation=45, ha="right", fontsize=8)
+    axes.set(ylabel="lift")
 
 
 @_chart

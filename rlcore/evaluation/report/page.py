@@ -54,6 +54,7 @@ class Entry:
         groups = {
             title: {name: self.scalars[tag] for name, tag in tags.items() if tag in self.scalars}
             for title, tags in _CURVES.items()
+            if self.evaluation.policy or title != "estimated value"
         }
         return {title: lines for title, lines in groups.items() if lines}
 

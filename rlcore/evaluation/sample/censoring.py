@@ -12,9 +12,15 @@ import numpy as np
 from rlcore.evaluation.arrays import Floats, Indices, Mask, means_by, quotient, running_sums, weighted_mean
 from rlcore.evaluation.sample.episodes import Episodes
 from rlcore.evaluation.scores import effective_size
-from rlcore.evaluation.thresholds import FEWEST_STILL_LOGGED, LEAST_CHANCE_OF_BEING_LOGGED, LONGEST_HORIZON
+from rlcore.evaluation.thresholds import (
+    FEWEST_STILL_LOGGED,
+    LEAST_CHANCE_OF_BEING_LOGGED,
+    LEAST_CHANCE_OF_STAYING,
+    LONGEST_HORIZON,
+)
 
 _FEWEST_GAPS = 20  # from which an action's pace is told
+_LONG_GAP = 0.995  # as a quantile
 _STRAY_SHARE = 0.02  # of the truncations: with more that the end date does not explain, the horizon counts steps
 _BY_ROW = ("rows", "step", "group", "outcomes", "discount", "terminal", "decided")
 
@@ -59,16 +65,27 @@ class Uncut:
     weight: Floats
     calendar: Calendar | None = None
     is_serial: bool = False
+    stay: Floats | None = None
 
     def __getitem__(self, rows: Mask) -> Self:
         """Episodes from their first rows on, with their groups numbered anew."""
         parts: dict[str, Any] = {name: getattr(self, name)[rows] for name in (*_BY_ROW, "weight")}
         parts["group"] = np.unique(parts["group"], return_inverse=True)[1]
+        parts["stay"] = None if self.stay is None else self.stay[rows]
         return replace(self, **parts, calendar=self.calendar and self.calendar[rows])
 
     @cached_property
     def truncated(self) -> Mask:
         return np.append(self.step[1:] == 0, True) & ~self.terminal
+
+    @cached_property
+    def is_near_the_end_date(self) -> Mask:
+        """So near that the next row may have come after it."""
+        if not (self.calendar and self.calendar.gap.any()):
+            return np.zeros(len(self.rows), bool)
+        gap = self.calendar.gap
+        time = self.calendar.start + running_sums(gap, self.step) - gap
+        return time.max() - time < np.quantile(gap[gap > 0], _LONG_GAP) * (1 - 1e-3)
 
     def window(self, least: float | None = None) -> Window:
         """The horizon reaches as far as the chance of being logged is at `least` this; by default, as suits them."""
@@ -91,6 +108,9 @@ class Uncut:
         kept = window.holds
         has_next = np.append((step[1:] > 0) & kept[1:], False)
         survival = np.divide(window.chance, np.roll(window.chance, -1), out=np.zeros(len(step)), where=has_next)
+        if self.stay is not None:  # the window's chances are those of the average row at each step
+            stay = np.maximum(self.stay, LEAST_CHANCE_OF_STAYING)
+            survival *= means_by(step, stay, self.weight * (self.decided & ~terminal))[step] / stay
         seen = survival + np.divide(terminal, window.decided_chance, out=np.zeros(len(step)), where=terminal)
         # Where the horizon is a time, a row that was not logged may or may not have come within it.
         unseen = np.zeros(len(step)) if window.is_timed else (1 - seen) * (step + 1 < (window.horizon or np.inf))
@@ -104,6 +124,7 @@ class Uncut:
             horizon=window.horizon,
             is_timed=window.is_timed,
             is_serial=self.is_serial,
+            stay=None if self.stay is None else self.stay[kept],
         )
 
     def single_steps(self) -> Episodes:

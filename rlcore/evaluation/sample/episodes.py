@@ -34,6 +34,7 @@ class Episodes:
     horizon: int | None = None  # on that clock
     is_timed: bool = False
     is_serial: bool = False  # whether the episodes are stretches of a stream, and the groups its successive periods
+    stay: Floats | None = None  # the chance of not being truncated, where that depends on more than the step
 
     def __len__(self) -> int:
         return len(self.rows)

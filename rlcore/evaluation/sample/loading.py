@@ -7,10 +7,11 @@ import numpy as np
 from rlcore.data import flags
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.store import Store
-from rlcore.evaluation.arrays import Mask, running_sums, weighted_mean
+from rlcore.evaluation.arrays import Indices, Mask, running_sums, weighted_mean
 from rlcore.evaluation.sample.censoring import Calendar, Uncut
 from rlcore.evaluation.sample.episodes import Episodes
 from rlcore.evaluation.sample.streams import has_streams, periods, stretch_length
+from rlcore.evaluation.sample.truncation import with_stay_chances
 from rlcore.evaluation.thresholds import LEAST_CHANCE_IN_A_SEGMENT, MOST_UNSEEN_IN_A_SEGMENT
 
 
@@ -25,6 +26,16 @@ class Sample:
     weight_beyond: float  # what the discount leaves of a reward that comes just after the horizon
     uncut: Uncut
     each_tick: float  # the discount for one unit of the episodes' clock
+
+    def weighted_for_truncation(self, store: Store) -> "Sample":
+        """It takes a regression, so only the samples that are judged ask for it."""
+        uncut = with_stay_chances(store, self.uncut)
+        if uncut is self.uncut:
+            return self
+        episodes = uncut.cut()
+        return replace(
+            self, uncut=uncut, episodes=episodes, steps=episodes if self.steps is self.episodes else self.steps
+        )
 
     def segment(self, is_member: Mask) -> Episodes | None:
         """The marked episodes, over the same horizon; None if their logs stop well short of it.
@@ -51,12 +62,33 @@ def rows_within(store: Store, memory_limit: int) -> int:
 
 
 def load_sample(store: Store, split: str, discounting: Discounting, most_rows: int) -> Sample | None:
+    """None where the split has no decision that `evaluation.where` selects."""
     found = store.episodes(split, most_rows)
     decisions = ~flags.has(store.flags[found.rows], flags.CLOSING)
-    rows = found.rows[decisions]
-    if not len(rows):
+    if not decisions.any():
         return None
-    episode = np.repeat(found.index, found.lengths)[decisions]
+    every_row = _uncut(store, found.rows[decisions], np.repeat(found.index, found.lengths)[decisions], discounting)
+    available = found.available
+    if every_row.is_serial:
+        available = (every_row.step == 0).sum() * len(store.rows_of(split)) // len(every_row.rows)
+    if store.is_judged is not None:
+        episodes = (every_row.step == 0).sum()
+        if not (is_judged := store.is_judged[every_row.rows]).any():
+            return None
+        every_row = _first_stretches(every_row, is_judged)
+        available = available * (every_row.step == 0).sum() // episodes
+
+    whole = _until_first(flags.has(store.flags[every_row.rows], flags.BROKEN), every_row.step)
+    uncut = every_row[whole & _until_first(~every_row.decided, every_row.step)]
+    episodes = uncut.cut()
+    steps = episodes if len(episodes) == len(every_row.rows) else every_row.single_steps()
+    each_tick = discounting.gamma if episodes.is_timed else float(every_row.discount.max())
+    weight_beyond = each_tick**episodes.horizon if episodes.horizon else 0.0
+    broken_share = 1 - float(weighted_mean(whole, every_row.weight))
+    return Sample(episodes, steps, int(available), broken_share, weight_beyond, uncut, each_tick)
+
+
+def _uncut(store: Store, rows: Indices, episode: Indices, discounting: Discounting) -> Uncut:
     outcomes = store.outcomes[rows].astype(np.float64)
     weight = np.ones(len(rows)) if store.weight is None else store.weight[rows].astype(np.float64)
     weight /= weight.mean()
@@ -73,28 +105,28 @@ def load_sample(store: Store, split: str, discounting: Discounting, most_rows: i
 
     begins = np.diff(episode, prepend=-1) != 0
     step = np.arange(len(rows)) - np.maximum.accumulate(np.where(begins, np.arange(len(rows)), 0))
-    stretch = stretch_length(discount) if has_streams(store) else None
-    if stretch:
-        step %= stretch
-        group = periods(step)
-        available = (step == 0).sum() * len(store.rows_of(split)) // len(rows)
-    else:
-        group = np.unique(store.episode_group[episode[begins]], return_inverse=True)[1][np.cumsum(begins) - 1]
-        available = found.available
-
-    def until_first(cuts: Mask) -> Mask:
-        return running_sums(cuts.astype(float), step) - cuts == 0
-
-    whole = until_first(flags.has(marks, flags.BROKEN))
+    if has_streams(store):
+        step %= stretch_length(discount)
+        return Uncut(rows, step, periods(step), outcomes, discount, terminal, decided, weight, is_serial=True)
+    group = np.unique(store.episode_group[episode[begins]], return_inverse=True)[1][np.cumsum(begins) - 1]
     calendar = None
-    if store.episode_time is not None and store.description.gap_source == "data.order" and not stretch:
+    if store.episode_time is not None and store.description.gap_source == "data.order":
         gaps, items = np.nan_to_num(gap * has_gap), store.actions.logged_items(rows)
         calendar = Calendar(store.episode_time[episode], gaps, items, discounting.time_unit)
-    every_row = Uncut(rows, step, group, outcomes, discount, terminal, decided, weight, calendar, bool(stretch))
-    uncut = every_row[whole & until_first(~decided)]
-    episodes = uncut.cut()
-    steps = episodes if len(episodes) == len(rows) else every_row.single_steps()
-    each_tick = discounting.gamma if episodes.is_timed else float(discount.max())
-    weight_beyond = each_tick**episodes.horizon if episodes.horizon else 0.0
-    broken_share = 1 - float(weighted_mean(whole, weight))
-    return Sample(episodes, steps, int(available), broken_share, weight_beyond, uncut, each_tick)
+    return Uncut(rows, step, group, outcomes, discount, terminal, decided, weight, calendar)
+
+
+def _first_stretches(logs: Uncut, is_judged: Mask) -> Uncut:
+    """Of each episode, its first run of judged rows, as an episode that begins there and is truncated where it ends."""
+    has_begun = running_sums(is_judged.astype(float), logs.step) > 0
+    kept = is_judged & (running_sums((has_begun & ~is_judged).astype(float), logs.step) == 0)
+    calendar = logs.calendar
+    if calendar:
+        skipped = running_sums(calendar.gap * ~has_begun, logs.step)
+        calendar = replace(calendar, start=calendar.start + skipped)
+    step = running_sums(kept.astype(float), logs.step).astype(np.int64) - 1
+    return replace(logs, step=step, calendar=calendar)[kept]
+
+
+def _until_first(cuts: Mask, step: Indices) -> Mask:
+    return running_sums(cuts.astype(float), step) - cuts == 0

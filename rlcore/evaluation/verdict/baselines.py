@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rlcore.data import flags
 from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.arrays import Floats, quotient
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
@@ -42,8 +43,8 @@ def _cautious_value(found: Estimation) -> float:
 def _merits(transitions: Transitions) -> Floats:
     """Each action's mean return beyond the usual one, in any training split; minus infinity if it is not there."""
     store = transitions.store
-    sample = load_sample(store, "train" if len(store.train) else "test", transitions.discounting, _MOST_ROWS)
-    assert sample
+    samples = (load_sample(store, split, transitions.discounting, _MOST_ROWS) for split in flags.SPLITS)
+    sample = next(filter(None, samples))
     logged, count = sample.episodes, store.actions.count
     items, returns = store.actions.logged_items(logged.rows), logged.returns[:, 0]
     weight = logged.weight * (1 if store.propensity is None else 1 / store.propensity[logged.rows])

@@ -3,7 +3,7 @@
 Each check yields diagnoses. A diagnosis names a finding, and says how far the intervals must widen for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,13 @@ from rlcore.evaluation.arrays import weighted_variance
 from rlcore.evaluation.estimators.estimators import marginalised_dr
 from rlcore.evaluation.estimators.weights import remembering_one_step
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
+from rlcore.evaluation.sample.truncation import describe_truncation
 from rlcore.evaluation.scores import clustered_error, reweighted, z_score
 from rlcore.evaluation.verdict.decision import roughly
 from rlcore.evaluation.verdict.intervals import interval
 from rlcore.evaluation.verdict.widening import Diagnosis, Doubt, allowance, capped_wdr, headline
+from rlcore.inspection.exploration import unexplored_rows
+from rlcore.inspection.faults import Fault
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,21 @@ class Case:
     estimation: Estimation
     outcome: int
     assume_unconfounded: bool
+    faults: Sequence[Fault] = ()
 
 
 def diagnose(case: Case) -> list[Diagnosis]:
-    checks = (_propensities, _sameness, _support, _sample_size, _assignment, _markov, _hidden_inputs)
+    checks = (
+        _propensities,
+        _sameness,
+        _support,
+        _sample_size,
+        _assignment,
+        _faults,
+        _truncation,
+        _markov,
+        _hidden_inputs,
+    )
     return [diagnosis for check in checks for diagnosis in check(case)]
 
 
@@ -71,14 +85,13 @@ def _support(case: Case) -> Iterator[Diagnosis]:
         f"In about {found.unsupported:.0%} of its episodes the policy makes a choice that the logging policy never or "
         "hardly made there"
     )
+    advice = unexplored_rows(case.models.store, case.models.logged.rows)
     if found.unsupported <= thresholds.MOST_UNSUPPORTED or is_worse_at_best:
-        message += "; the interval allows for the worst and the best that could follow."
-        yield Diagnosis("unsupported_choices", message)
+        message += f"; the interval allows for the worst and the best that could follow. {advice or ''}"
+        yield Diagnosis("unsupported_choices", message.strip())
         return
-    message += (
-        ". Log more episodes or more exploration, or keep the policy nearer to the logs with trainer.bcq_threshold."
-    )
-    yield Diagnosis("unsupported_choices", message, Doubt.VALUE)
+    usual = "Log more episodes or more exploration, or keep the policy nearer to the logs with trainer.bcq_threshold."
+    yield Diagnosis("unsupported_choices", f"{message}. {advice or usual}", Doubt.VALUE)
 
 
 def _sample_size(case: Case) -> Iterator[Diagnosis]:
@@ -96,10 +109,39 @@ def _sample_size(case: Case) -> Iterator[Diagnosis]:
 
 
 def _assignment(case: Case) -> Iterator[Diagnosis]:
-    if clusters := case.models.store.description.assignment_clusters:
+    has_copies = any(fault.design_effect > 1 for fault in case.faults)  # which cluster by their ids
+    if (clusters := case.models.store.description.assignment_clusters) and not has_copies:
         factor = clusters.design_effect**0.5
         message = f"{clusters.warning} Until then the intervals are {factor:.2g} times as wide."
         yield Diagnosis("clustered_assignment", message, error_factor=factor)
+
+
+def _faults(case: Case) -> Iterator[Diagnosis]:
+    returns = case.models.logged_returns[case.outcome].values
+    for fault in case.faults:
+        doubt = Doubt.SIGN if fault.design_effect > thresholds.MOST_COPIES else Doubt.NONE
+        unknown = fault.missing_episodes * returns.std() + fault.missing_rewards * np.abs(returns).mean()
+        yield Diagnosis(
+            fault.code, fault.message, Doubt.VALUE if fault.voids_returns else doubt, fault.design_effect**0.5, unknown
+        )
+
+
+def _truncation(case: Case) -> Iterator[Diagnosis]:
+    terms, logged = case.estimation.terms, case.models.logged
+    if logged.stay is None:
+        return
+    assert terms.marginal
+    message, is_lost = describe_truncation(logged.stay), logged.stay < thresholds.LEAST_CHANCE_OF_STAYING
+    # Of the policy's episodes or of the logged ones, whichever more often reach such a row.
+    visits = (terms.marginal.mu, logged.cumulative_discount)
+    lost = max(logged.weight * logged.discount * is_lost @ weights for weights in visits) / len(logged.first)
+    if lost >= thresholds.NOTEWORTHY_UNSUPPORTED:
+        message += (
+            f" About {min(lost, 1):.0%} of the episodes are all but sure to be lost, which no weights make up for."
+        )
+    spread = case.models.logged_returns[case.outcome].values.std()
+    doubt = Doubt.VALUE if lost > thresholds.MOST_UNSUPPORTED else Doubt.NONE
+    yield Diagnosis("informative_truncation", message, doubt, allowance=lost * thresholds.LOST_DEVIATIONS * spread)
 
 
 def _markov(case: Case) -> Iterator[Diagnosis]:

@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.data.store.store import Description
 from rlcore.data.store.transitions import Transitions
+from rlcore.errors import listing
 from rlcore.evaluation import thresholds
 from rlcore.evaluation.arrays import Indices
-from rlcore.evaluation.estimators.estimators import ESTIMATORS
+from rlcore.evaluation.estimators.estimators import ESTIMATORS, Terms
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.nuisance.estimation import Estimation, Models
-from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Evaluation, Finding
+from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Evaluation, Finding, Period
 from rlcore.evaluation.sample.loading import Sample
 from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.verdict.baselines import simple_rules
-from rlcore.evaluation.verdict.decision import decide
+from rlcore.evaluation.verdict.decision import decide, reasons_for
 from rlcore.evaluation.verdict.diagnostics import Case, beyond_the_horizon, diagnose
+from rlcore.evaluation.verdict.leakage import leak
 from rlcore.evaluation.verdict.limits import Limit, breach, constraint
+from rlcore.evaluation.verdict.over_time import LiftOverTime
 from rlcore.evaluation.verdict.segments import Segments
 from rlcore.evaluation.verdict.shares import Shares
 from rlcore.evaluation.verdict.widening import (
@@ -31,8 +35,11 @@ from rlcore.evaluation.verdict.widening import (
     lift_of,
     logged_valuation,
     policy_valuation,
+    shown_lift,
+    shown_value,
     value_of,
 )
+from rlcore.inspection.faults import Fault, faults_of
 
 _BROKEN = Diagnosis(
     "broken_episodes",
@@ -59,7 +66,8 @@ class Evaluator:
         cohort: Indices | None = None,
         training: TrainingSplit | None = None,
     ) -> None:
-        self._transitions, self._store, self.sample = transitions, transitions.store, sample
+        self._transitions, self._store = transitions, transitions.store
+        self.sample = sample = sample.weighted_for_truncation(self._store)
         self._assume_unconfounded = assume_unconfounded
         of_episodes, of_steps = training.models if training else (None, None)
         self.episodes = self.steps = Models(self._store, sample.episodes, cohort, of_episodes)
@@ -76,9 +84,12 @@ class Evaluator:
         return pi[np.searchsorted(self.sample.steps.rows, self.sample.episodes.rows)]
 
     def valuation(self, found: Estimation, outcome: int = 0, known: Sequence[Diagnosis] = ()) -> Valuation:
-        return policy_valuation(
-            found, [*diagnose(Case(self.episodes, found, outcome, self._assume_unconfounded)), *known]
-        )
+        case = Case(self.episodes, found, outcome, self._assume_unconfounded, self._faults)
+        return policy_valuation(found, [*diagnose(case), *known])
+
+    @cached_property
+    def _faults(self) -> list[Fault]:
+        return faults_of(self._store)
 
     def evaluate(
         self,
@@ -95,74 +106,86 @@ class Evaluator:
 
         Lifts are over the policy `against`, or else over the logged one.
         """
-        logged, names = self.sample.episodes, self._store.description.metrics
+        logged, description = self.sample.episodes, self._store.description
         ours = self.within_horizon(pi)
         theirs = None if against is None else self.within_horizon(against)
         reward, *metrics = self.episodes.estimate(ours)
         policy = self.valuation(reward, known=[*self._horizon(ours, theirs), *known])
-        estimates = self._cross_checks(pi, reward, policy.error_factor)
+        estimates = self._cross_checks(pi, reward, policy)
         if not self.knows_episodes:
-            return unknown([_BROKEN, *known], names, episodes=len(logged.first), estimators=estimates)
+            return unknown([_BROKEN, *known], description, episodes=len(logged.first), estimators=estimates)
 
         of_any_outcome = [diagnosis for diagnosis in known if not diagnosis.is_biased_upward]
         outcomes = [policy, *(self.valuation(found, at, of_any_outcome) for at, found in enumerate(metrics, 1))]
         logs = [logged_valuation(self.episodes, at) for at in range(len(outcomes))]
-        references = logs if theirs is None else self._valuations(theirs)
+        others = None if theirs is None else self.episodes.estimate(theirs)
+        references = self._valuations(others) if others else logs
         is_same = theirs is not None and not (ours != theirs).nnz
         comparison, *by_metric = (
-            Comparison(value_of(log), value_of(outcome), NO_LIFT if is_same else lift_of(outcome, reference))
+            Comparison(value_of(log), shown_value(outcome), NO_LIFT if is_same else shown_lift(outcome, reference))
             for outcome, log, reference in zip(outcomes, logs, references, strict=True)
         )
-        assert comparison.lift
-        verdict, reason = decide(comparison.lift, len(logged.first), min_lift)
+        value, lift, periods, of_the_lift = comparison.policy, comparison.lift, list[Period](), list[Diagnosis]()
+        if value and lift and not is_same:
+            wider, periods, of_the_lift = self._examined(
+                lift, policy, reward.terms, others[0].terms if others else None
+            )
+            value = value.widened(lift.low - wider.low, wider.high - lift.high).within(*policy.possible)
+            lift = wider
+        verdict, reason = decide(lift, len(logged.first), min_lift, policy.allowance)
 
         rules = self._rules if baselines else []  # before the shares, whose model would add to their memory
         labels = self._store.codec.labels
         shares = Shares(self.episodes, ours) if labels else None
         constraints = [self._constraint(limit, shares, outcomes, logs) for limit in limits]
-        diagnoses = [*policy.diagnoses, *_of_the_other(references[0], policy), *[_SAME] * is_same]
+        diagnoses = [*policy.diagnoses, *of_the_lift, *_of_the_other(references[0], policy), *[_SAME] * is_same]
         diagnoses += [breach(constraint) for constraint in constraints if constraint.verdict == "broken"]
         diagnoses += [*self._gaps(estimates), *self._stretches()]
-        obstacles = [
-            diagnosis
-            for diagnosis in diagnoses
-            if diagnosis.doubt >= Doubt.SIGN or (diagnosis.is_biased_upward and verdict != "worse")
-        ]
-        notes = [diagnosis.message for diagnosis in diagnoses if diagnosis not in obstacles]
         segments = Segments(self.episodes, self.sample, self._assume_unconfounded)
+        now = _within_the_horizon(policy)
         return Evaluation(
             episodes=len(logged.first),
             horizon=logged.horizon,
             horizon_unit="time units" if logged.is_timed else "steps",
             estimator=headline(reward.terms)[0],
             logged=comparison.logged,
-            policy=comparison.policy,
-            lift=comparison.lift,
-            against=None if theirs is None else value_of(references[0]),
+            policy=value,
+            lift=lift,
+            against=shown_value(references[0]) if others else None,
             verdict=verdict,
-            reasons=([obstacle.message for obstacle in obstacles] or [reason]) + notes,
+            reasons=[*reasons_for(verdict, reason, diagnoses), *_left_out(description)],
             findings=[Finding(diagnosis.code, diagnosis.message) for diagnosis in diagnoses],
             effective_sample_size=reward.terms.cumulative.effective_sample_size,
             estimators=estimates,
-            metrics=dict(zip(names, by_metric, strict=True)),
-            baselines=[
-                Baseline(name, value_of(rule), lift_of(_within_the_horizon(policy), rule)) for name, rule in rules
-            ],
+            metrics=dict(zip(description.metrics, by_metric, strict=True)),
+            baselines=[Baseline(name, shown_value(rule), shown_lift(now, rule)) for name, rule in rules],
             action_shares=dict(zip(labels, shares.by_item.tolist(), strict=True)) if shares else {},
             constraints=constraints,
             exploration_cost=None if without_exploring is None else self._loss(policy, without_exploring),
             segments=segments.evaluate((ours, policy), None if theirs is None else (theirs, references[0])),
+            periods=periods,
+            where=description.where,
         )
+
+    def _examined(
+        self, lift: Estimate, policy: Valuation, ours: Terms, theirs: Terms | None
+    ) -> tuple[Estimate, list[Period], list[Diagnosis]]:
+        """The lift, widened to hold any other estimate of it that the logs give cause to believe."""
+        over_time = None if self._store.time is None else LiftOverTime(self._store, policy, lift, ours, theirs)
+        candidates = [over_time.change() if over_time else None, leak(self._store, lift, ours, theirs)]
+        found = [candidate for candidate in candidates if candidate]
+        for _, other in found:
+            lift = lift.holding(other.low, other.high)
+        return lift, over_time.by_period() if over_time else [], [diagnosis for diagnosis, _ in found]
 
     def own_valuation(self, pi: ActionProbabilities, known: Sequence[Diagnosis] = ()) -> Valuation:
         """Of a policy's reward alone, as `evaluate` would find it."""
         ours = self.within_horizon(pi)
         return self.valuation(self.episodes.estimate(ours)[0], known=[*self._horizon(ours, None), *known])
 
-    def _valuations(self, pi: ActionProbabilities) -> list[Valuation]:
+    def _valuations(self, estimations: Sequence[Estimation]) -> list[Valuation]:
         """Of a policy to compare with. That it may be the logging one says nothing of a lift over it."""
-        found = [self.valuation(estimation, at) for at, estimation in enumerate(self.episodes.estimate(pi))]
-        return [valuation.without("same_as_logged") for valuation in found]
+        return [self.valuation(found, at).without("same_as_logged") for at, found in enumerate(estimations)]
 
     def _constraint(
         self, limit: Limit, shares: Shares | None, outcomes: list[Valuation], logs: list[Valuation]
@@ -170,16 +193,17 @@ class Evaluator:
         if shares and limit.is_cap:
             # What casts doubt on a policy's value also does on where it leads, unless every episode is one step.
             diagnoses = outcomes[0].diagnoses if self.sample.episodes.step.any() else ()
-            used = value_of(Valuation([shares.scores(limit.place)], (0.0, 1.0), diagnoses=diagnoses))
+            in_shares = [replace(diagnosis, allowance=0.0) for diagnosis in diagnoses]  # that is in the reward's units
+            used = Valuation([shares.scores(limit.place)], (0.0, 1.0), diagnoses=in_shares)
         else:
-            used = value_of(outcomes[limit.place])
+            used = outcomes[limit.place]
         if limit.amount is None:
             log = logs[limit.place]
-            return constraint(limit, value_of(log).value, used, lift_of(outcomes[limit.place], log))
-        return constraint(limit, limit.amount, used, Estimate(*np.subtract(astuple(used), limit.amount)))
+            return constraint(limit, value_of(log).value, used, lift_of(used, log))
+        return constraint(limit, limit.amount, used, Estimate(*np.subtract(astuple(value_of(used)), limit.amount)))
 
-    def _loss(self, policy: Valuation, better: ActionProbabilities) -> Estimate:
-        return lift_of(self._valuations(self.within_horizon(better))[0], policy)
+    def _loss(self, policy: Valuation, better: ActionProbabilities) -> Estimate | None:
+        return shown_lift(self._valuations(self.episodes.estimate(self.within_horizon(better)))[0], policy)
 
     @cached_property
     def _rules(self) -> list[tuple[str, Valuation]]:
@@ -193,8 +217,12 @@ class Evaluator:
             theirs = 0.0 if against is None else self.episodes.lift_beyond(against)
             yield beyond_the_horizon(horizon, weight, None if ours is None or theirs is None else ours - theirs)
 
-    def _cross_checks(self, pi: ActionProbabilities, found: Estimation, factor: float) -> dict[str, Estimate | None]:
-        single_steps = self.steps.single_steps(pi)
+    def _cross_checks(
+        self, pi: ActionProbabilities, found: Estimation, policy: Valuation
+    ) -> dict[str, Estimate | None]:
+        if found.unsupported > thresholds.MOST_UNSUPPORTED and not shown_value(policy):
+            return dict.fromkeys(ESTIMATORS)  # each would only be a guess at choices that were never logged
+        single_steps, factor = self.steps.single_steps(pi), policy.error_factor
         return {
             name: cross_check(estimator, single_steps if estimator.is_one_step else found.terms, found, factor)
             if estimator.is_one_step or self.knows_episodes
@@ -214,8 +242,8 @@ class Evaluator:
     def _gaps(self, estimates: dict[str, Estimate | None]) -> Iterator[Diagnosis]:
         if absent := [name for name, estimate in estimates.items() if estimate is None]:
             message = (
-                f"No estimate from {', '.join(absent)}: the importance weights are all 0, or so uneven that the result "
-                "lies beyond any possible return."
+                f"No estimate from {', '.join(absent)}: the importance weights are so often 0, or so uneven, that "
+                "the result could be any possible return, or lies beyond them."
             )
             yield Diagnosis("no_estimate", message)
         episodes = len(self.sample.episodes.first)
@@ -228,15 +256,24 @@ class Evaluator:
             yield Diagnosis("subsampled", message)
 
 
-def unknown(diagnoses: Sequence[Diagnosis], metrics: Sequence[str], **known: Any) -> Evaluation:
+def unknown(diagnoses: Sequence[Diagnosis], description: Description, **known: Any) -> Evaluation:
     """Where no value can be estimated."""
     known.setdefault("estimators", dict.fromkeys(ESTIMATORS))
     return Evaluation(
         reasons=[diagnosis.message for diagnosis in diagnoses],
         findings=[Finding(diagnosis.code, diagnosis.message) for diagnosis in diagnoses],
-        metrics=dict.fromkeys(metrics, Comparison()),
+        metrics=dict.fromkeys(description.metrics, Comparison()),
+        where=description.where,
         **known,
     )
+
+
+def _left_out(description: Description) -> Iterator[str]:
+    """What the config itself keeps from the verdict."""
+    if description.where:
+        yield f"Only the rows that evaluation.where selects by {listing(description.where)} were judged."
+    if description.unfinished_rows:
+        yield f"data.reward_complete_after left out the latest {description.unfinished_rows:,} rows."
 
 
 def _of_the_other(reference: Valuation, policy: Valuation) -> Iterator[Diagnosis]:

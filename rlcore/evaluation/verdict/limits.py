@@ -7,7 +7,7 @@ from rlcore.data.features.actions import places_among
 from rlcore.data.store.store import Store
 from rlcore.errors import ConfigError, suggestion
 from rlcore.evaluation.result import Constraint, ConstraintVerdict, Estimate
-from rlcore.evaluation.verdict.widening import Diagnosis
+from rlcore.evaluation.verdict.widening import Diagnosis, Valuation, shown_value, value_of
 from rlcore.policy.config import PolicyConfig
 
 
@@ -48,11 +48,12 @@ def limits_of(config: PolicyConfig, store: Store) -> list[Limit]:
     ]
 
 
-def constraint(limit: Limit, amount: float, used: Estimate, excess: Estimate) -> Constraint:
+def constraint(limit: Limit, amount: float, valuation: Valuation, excess: Estimate) -> Constraint:
     """`excess` is what is used beyond the `amount`, which for the logging policy's own is an estimate too."""
+    used = value_of(valuation)
     rounding = 1e-6 * max(abs(amount), used.high - used.low, 1e-3)
     verdict: ConstraintVerdict = "met" if excess.high <= rounding else "broken" if excess.low > rounding else "at_limit"
-    return Constraint(limit.name, limit.kind, amount, used, verdict)
+    return Constraint(limit.name, limit.kind, amount, used if verdict == "broken" else shown_value(valuation), verdict)
 
 
 def breach(found: Constraint) -> Diagnosis:

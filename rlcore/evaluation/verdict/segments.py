@@ -22,9 +22,10 @@ from rlcore.evaluation.verdict.grouping import segments_of
 from rlcore.evaluation.verdict.widening import (
     Diagnosis,
     Valuation,
-    lift_of,
     logged_valuation,
     policy_valuation,
+    shown_lift,
+    shown_value,
     value_of,
 )
 
@@ -71,13 +72,13 @@ class Segments:
         logged = _within(logged_valuation(models, 0), logged_valuation(self.models, 0), comparisons)
         ours = self._valuation(models, policy, comparisons)
         if against is None:
-            lift = lift_of(ours, logged)
+            lift = shown_lift(ours, logged)
         elif (self._rows_of(policy, episodes) != self._rows_of(against, episodes)).nnz:
             theirs = self._valuation(models, against, comparisons)
-            lift = lift_of(ours.without("same_as_logged"), theirs.without("same_as_logged"))
+            lift = shown_lift(ours.without("same_as_logged"), theirs.without("same_as_logged"))
         else:
             lift = Estimate(0.0, 0.0, 0.0)
-        return Segment(value_of(logged), value_of(ours), lift, len(episodes.first))
+        return Segment(value_of(logged), shown_value(ours), lift, len(episodes.first))
 
     def _rows_of(self, policy: Judged, episodes: Episodes) -> ActionProbabilities:
         return policy[0][np.searchsorted(self.sample.episodes.rows, episodes.rows)]

@@ -32,6 +32,7 @@ class Diagnosis:
     message: str
     doubt: Doubt = Doubt.NONE
     error_factor: float = 1.0  # on the standard errors
+    allowance: float = 0.0  # on either side, for a bias that the logs cannot show
     later_lift: float = 0.0  # what may yet be added to the lift; it counts where it works against the lift
     is_biased_upward: bool = False  # the estimate is too high by an unknown amount
 
@@ -42,9 +43,10 @@ class Valuation:
 
     scores: Sequence[Scores]  # the first gives the estimate, and the interval holds each one's
     possible: tuple[float, float]
-    allowance: tuple[float, float] = (0.0, 0.0)  # below and above, for unsupported choices
+    unsupported: tuple[float, float] = (0.0, 0.0)  # the allowance below and above, for such choices
     diagnoses: Sequence[Diagnosis] = ()
     comparisons: int = 1  # how many like it are shown, whose intervals must hold together
+    is_logged: bool = False  # whether it is the logs' own mean, which is a fact however few they are
 
     @property
     def doubt(self) -> Doubt:
@@ -53,6 +55,11 @@ class Valuation:
     @property
     def error_factor(self) -> float:
         return prod(diagnosis.error_factor for diagnosis in self.diagnoses)
+
+    @property
+    def allowance(self) -> tuple[float, float]:
+        either_side = sum(diagnosis.allowance for diagnosis in self.diagnoses)
+        return self.unsupported[0] + either_side, self.unsupported[1] + either_side
 
     def without(self, code: str) -> "Valuation":
         return replace(self, diagnoses=[diagnosis for diagnosis in self.diagnoses if diagnosis.code != code])
@@ -94,7 +101,7 @@ def policy_valuation(found: Estimation, diagnoses: Sequence[Diagnosis]) -> Valua
 
 def logged_valuation(models: Models, outcome: int) -> Valuation:
     least, most = models.logged.bounds[:, outcome].tolist()
-    return Valuation([models.logged_returns[outcome]], (least, most))
+    return Valuation([models.logged_returns[outcome]], (least, most), is_logged=True)
 
 
 def value_of(policy: Valuation) -> Estimate:
@@ -127,13 +134,30 @@ def lift_of(policy: Valuation, other: Valuation) -> Estimate:
     return lift
 
 
+def is_informative(estimate: Estimate, possible: tuple[float, float]) -> bool:
+    """Whether its interval rules out anything. Where only one value is possible, it needs to rule out nothing."""
+    least, most = possible
+    return estimate.low > least or estimate.high < most or most - least <= 4 * thresholds.ROUNDING * abs(most)
+
+
+def shown_value(policy: Valuation) -> Estimate | None:
+    """None where the interval holds all that is possible, since the point within it would then mislead."""
+    value = value_of(policy)
+    return value if is_informative(value, policy.possible) else None
+
+
+def shown_lift(policy: Valuation, other: Valuation) -> Estimate | None:
+    is_known = shown_value(policy) and (other.is_logged or shown_value(other))
+    return lift_of(policy, other) if is_known else None
+
+
 def _holding_all(scores: Sequence[Scores], error_factor: float, comparisons: int) -> Estimate:
     first, *others = (interval(estimate, error_factor, comparisons) for estimate in scores)
     return first.holding(first.value, *(end for other in others for end in (other.low, other.high)))
 
 
 def cross_check(estimator: Estimator, terms: Terms, found: Estimation, error_factor: float) -> Estimate | None:
-    """One estimator's own interval; None where it has no finite value, or one that no policy could have."""
+    """One estimator's own interval; None where its value is not finite, is impossible, or could be anything."""
     with np.errstate(over="ignore", invalid="ignore"):
         scores = estimator.scores(terms)
         estimate = scores and interval(scores, error_factor)
@@ -149,5 +173,7 @@ def cross_check(estimator: Estimator, terms: Terms, found: Estimation, error_fac
     has_telling_bounds = terms.logged.groups >= thresholds.FEWEST_GROUPS
     # Only products of ratios explode. A single step's estimate out of range shows what is wrong with the propensities.
     if has_telling_bounds and not estimator.is_one_step and not least - slack <= estimate.value <= most + slack:
+        return None
+    if has_telling_bounds and not is_informative(estimate, (least, most)):
         return None
     return estimate.within(least, most) if has_telling_bounds and not estimator.is_unbiased else estimate

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
+from rlcore.data.config import Where
 from rlcore.inspection.drafting.sample import RawRows
 
 _KEYS = [
@@ -80,6 +81,19 @@ def by_action(entries: Mapping[str, str]) -> str:
     """The values are YAML already."""
     keys = (label if re.fullmatch(r"0|[1-9][0-9]*", label) else quoted(label) for label in entries)
     return "{" + ", ".join(f"{key}: {value}" for key, value in zip(keys, entries.values(), strict=True)) + "}"
+
+
+def as_where(where: Where) -> str:
+    def spelt(value: str | None) -> str:
+        return (
+            "null"
+            if value is None
+            else value
+            if re.fullmatch(r"true|false|(0|[1-9]\d*)(\.\d*[1-9])?", value)
+            else quoted(value)
+        )
+
+    return by_action({name: f"[{', '.join(map(spelt, wanted))}]" for name, wanted in where.items()})
 
 
 def candidates(names: list[str], most: int = 8) -> str:

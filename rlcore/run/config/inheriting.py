@@ -14,12 +14,12 @@ from rlcore.training.config import TrainerConfig
 
 logger = logging.getLogger(__name__)
 
-_KEPT = {"run.steps", "evaluation.segments", *ROLLOUT_KEYS}
+_KEPT = {"run.steps", "evaluation.segments", "evaluation.where", *ROLLOUT_KEYS}
 _OBJECTIVE = ("target", "reward_boost")  # of the trainer's keys, those that say what is learned rather than how
 
 
 def resuming(config: Config, saved: dict[str, Any]) -> Config:
-    """Every unset key that bears on what is learned comes from the saved run, as do its length, limits and segments."""
+    """Every unset key that bears on what is learned comes from the saved run, as do its length, limits and subsets."""
     given = config._given()
     saved = saved | {name: _if_same_type(saved[name], given.get(name, {})) for name in ("trainer", "network")}
     inherited = {key: value for key, value in flattened(saved) if key not in FREE_TO_CHANGE - _KEPT}

@@ -1,13 +1,12 @@
 """`evaluate --against`: two runs' policies on the same rows, in groups that neither was trained on."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rlcore.data import flags
-from rlcore.data.config import DataConfig
+from rlcore.data.config import DataConfig, Subsets
 from rlcore.errors import ConfigError, DataError, listing, option
 from rlcore.evaluation.arrays import Mask
 from rlcore.evaluation.sample.overlap import surely_unseen
@@ -37,8 +36,8 @@ def paired(
     """Both runs' policies, whose test split is all that may be judged: of our `split`, or of all the logs."""
     _require_same_problem(ours, theirs)
     their_data = data.model_copy(update={key: getattr(theirs.problem.data, key) for key in _OF_THE_STATE})
-    segments = ours.problem.evaluation.segments
-    both = _policies_of(ours, data, split, allow_code, segments), _policies_of(theirs, their_data, split, allow_code)
+    subsets = ours.problem.evaluation
+    both = _policies_of(ours, data, split, allow_code, subsets), _policies_of(theirs, their_data, split, allow_code)
     if logs_digest(both[0].store) != logs_digest(both[1].store):
         raise DataError("The two runs drop different rows of these logs as bad, so their choices cannot be paired.")
 
@@ -73,10 +72,10 @@ def _require_same_problem(ours: ComparedRun, theirs: ComparedRun) -> None:
 
 
 def _policies_of(
-    run: ComparedRun, data: DataConfig, split: str | None, allow_code: bool, segments: Sequence[str] = ()
+    run: ComparedRun, data: DataConfig, split: str | None, allow_code: bool, subsets: Subsets | None = None
 ) -> FoldPolicies:
     """Where a run with folds was trained on these logs, its folds' policies stand in for it."""
-    store, own_split = prepared_for(run.model, data, segments), run.problem.data.split
+    store, own_split = prepared_for(run.model, data, subsets), run.problem.data.split
     shipped = FoldPolicies(store, [run.model])
     shipped = _testing(shipped, store.episode_split == flags.SPLITS.index(split) if split else np.True_)
     if own_split.folds and (run.folder.status().get("logs") == logs_digest(store) or shipped.has_seen("test")):

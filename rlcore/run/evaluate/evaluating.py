@@ -69,7 +69,7 @@ def _evaluate(
 
     if against is None:
         policies, rival = (
-            FoldPolicies(prepared_for(run.model, config, problem.evaluation.segments), [run.model]),
+            FoldPolicies(prepared_for(run.model, config, problem.evaluation), [run.model]),
             None,
         )
         if folds:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlcore.constraints.budget_curves import budget_curves
 from rlcore.constraints.dual_solver import DualSolver
-from rlcore.data.config import DataConfig
+from rlcore.data.config import DataConfig, Subsets
 from rlcore.data.features.actions import places_among
 from rlcore.data.prepare.pipeline import prepare
 from rlcore.data.store.discounting import Discounting
@@ -51,11 +51,10 @@ class Judged:
 
 
 def judge_rule(policy: Rule | Policy, data: DataConfig, problem: ProblemConfig, split: str) -> Evaluation:
-    segments = problem.evaluation.segments
     own = model_of(policy) if isinstance(policy, Policy) else None
     if own and own.codec.history:  # a rule's table hides the earlier actions
-        return judge_model(own, prepared_for(own, data, segments), problem, split).evaluation
-    store = prepared(data.with_every_state(), keep_rows=True, segments=segments)
+        return judge_model(own, prepared_for(own, data, problem.evaluation), problem, split).evaluation
+    store = prepared(data.with_every_state(), keep_rows=True, subsets=problem.evaluation)
     evaluator = _evaluator(_transitions(store, problem), problem, split)
     if not evaluator:
         return _nothing_held_out(store)
@@ -114,7 +113,7 @@ def judge(
             tree = _tree(shipped, transitions)
             trees = [tree] if policies.fold is None else [_tree(model, transitions) for model in policies.models]
             found["tree"] = {"rules": tree.to_dict()} | imitation(evaluator, pi, trees, policies.fold, known)
-        if evaluation.constraints and shipped.chooser.prices:
+        if evaluation.policy and evaluation.constraints and shipped.chooser.prices:
             curves = budget_curves(
                 evaluator,
                 DualSolver(shipped.chooser, transitions, evaluator.sample.episodes.rows, limits),
@@ -135,10 +134,10 @@ def prepared(config: DataConfig, **options: Any) -> Store:
     return store
 
 
-def prepared_for(model: PolicyModel, config: DataConfig, segments: Sequence[str] = ()) -> Store:
+def prepared_for(model: PolicyModel, config: DataConfig, subsets: Subsets | None = None) -> Store:
     """The logs as that policy reads them."""
     items = None if model.items is None else model.items.numpy()
-    return prepared(config, codec=model.codec, items=items, segments=segments)
+    return prepared(config, codec=model.codec, items=items, subsets=subsets)
 
 
 def _transitions(store: Store, problem: ProblemConfig) -> Transitions:
@@ -156,7 +155,10 @@ def _evaluator(
     store, data = transitions.store, problem.data
     sample = load_sample(store, split, transitions.discounting, rows_within(store, data.memory_limit))
     if sample is None and split != "test":
-        raise DataError("These logs hold no decisions to evaluate.")
+        raise DataError(
+            "These logs hold no decisions to evaluate"
+            + (" that evaluation.where selects." if store.description.where else ".")
+        )
     if split == "test":
         training = training or TrainingSplit(transitions, data.memory_limit)
     return Evaluator(transitions, sample, data.assume_unconfounded, cohort, training) if sample else None
@@ -191,9 +193,13 @@ def _nothing_held_out(store: Store) -> Evaluation:
         "The test split is empty. Hold out some episodes with data.split.test, or evaluate on other logs "
         f"with {option('data', '...')}."
     )
-    if has_streams(store):
+    if store.description.where:
+        message = (
+            "The test split has no row that evaluation.where selects. Select more, or hold out more in data.split."
+        )
+    elif has_streams(store):
         message = "The test split is empty. To hold out the latest rows of long streams, set data.split.by to time."
-    return unknown([Diagnosis("empty_test_split", message)], store.description.metrics)
+    return unknown([Diagnosis("empty_test_split", message)], store.description)
 
 
 def _was_trained_on(model: PolicyModel, data: DataConfig, split: str) -> bool:

@@ -107,6 +107,7 @@ def _calibrated_multipliers(setup: Setup, chooser: Chooser, limits: list[Limit])
     logger.info("Calibrating %s.", ", ".join(limit.key for limit in limits[:10]))
     split = setup.store.episode_split
     store = setup.store.resplit(np.where(split == _VALIDATION, _TRAIN, split))
+    store.is_judged = None  # a limit binds on all the traffic, whatever evaluation.where selects
     transitions = Transitions(store, setup.transitions.discounting)
     most_rows = min(_MOST_ROWS, rows_within(store, setup.config.data.memory_limit))
     sample = load_sample(store, "train", transitions.discounting, most_rows)

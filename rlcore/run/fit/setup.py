@@ -17,9 +17,10 @@ from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.store import Store
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError
-from rlcore.evaluation.estimators.power import detectable_lift
+from rlcore.evaluation.estimators.power import detectable_lift, training_sample
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.sample.overlap import joined, sketch
+from rlcore.evaluation.sample.truncation import describe_truncation, with_stay_chances
 from rlcore.evaluation.verdict.limits import require_known_limits
 from rlcore.inspection.summary import summarise
 from rlcore.networks.bodies import Table, network_class
@@ -65,7 +66,10 @@ class Setup:
         if config.data.time_gap and not config.time_unit:
             warnings.append("data.time_gap does not affect the discount unless time_unit is set.")
         summary = summarise(self.store, self.transitions.discounting, is_thorough)
-        lift = detectable_lift(self.store, self.transitions.discounting, bool(config.data.split.folds))
+        sample = training_sample(self.store, self.transitions.discounting)
+        lift = sample and detectable_lift(self.store, sample, bool(config.data.split.folds))
+        if is_thorough and sample and (stay := with_stay_chances(self.store, sample.uncut).stay) is not None:
+            warnings.append(describe_truncation(stay))
         return summary | {"detectable_lift": lift, "warnings": warnings + summary["warnings"]}
 
     @cached_property
@@ -152,7 +156,7 @@ class Setup:
 def _prepare_logs(config: Config, earlier: PolicyModel | None) -> Store:
     if earlier:
         _check_history(config.data, earlier)
-    return prepare(_data_config(config), earlier.codec if earlier else None, segments=config.evaluation.segments)
+    return prepare(_data_config(config), earlier.codec if earlier else None, subsets=config.evaluation)
 
 
 def _data_config(config: Config) -> DataConfig:
