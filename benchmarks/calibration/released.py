@@ -17,6 +17,8 @@ def judged(config: dict, test_share: float | None, action: np.ndarray) -> dict:
         return pa.table({"action": action[rows["row"].to_numpy()]})
 
     began = time.perf_counter()
+    if test_share and not hasattr(rlcore.Experiment, "evaluate"):  # as in the first release
+        return {"ends": [-np.inf, np.inf], "horizon": None, "seconds": 0}
     if test_share:
         split = {"validation": 0, "test": test_share}
         found = rlcore.Experiment(config | {"data": config["data"] | {"split": split}}).evaluate(rule)

@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.calibration.__main__ import SETTINGS
 from benchmarks.calibration.noisy import Noisy
-from benchmarks.calibration.trials import Draw
+from benchmarks.calibration.trials import Draw, Setting
 from benchmarks.noisy.rivals import boost, categorical
 from benchmarks.tools import WORK, kept, print_table, scratch
 
@@ -87,24 +87,27 @@ def rows(name: str, seeds: range, folder: Path) -> Iterator[list[str]]:
     )
 
     for policy in draws[0].policies:
+        own, *others = ([result[policy] for result in results] for results in (ours, *releases))
+        width, cells = _median_width(own), []
+        for theirs in others:
+            has_missed = any(_misses(setting, policy, result) for result in theirs)
+            cells.append(_ratio(width, _median_width(theirs)) + "*" * has_missed)
+        cells.append(_ratio(width, np.median([widths[policy] for widths in textbook])) if textbook else "")
+        seconds = [np.median([result["seconds"] for result in results]) for results in (own, others[-1])]
+        yield [f"`{name}`", policy, f"{width:.3g}" if np.isfinite(width) else "withheld", *cells, _ratio(*seconds)]
 
-        def median_width(results: list[dict[str, dict]], policy: str = policy) -> float:
-            return float(np.median([np.ptp(result[policy]["ends"]) for result in results]))
 
-        def covers(result: dict, policy: str = policy) -> bool:
-            lift = setting.value(policy, result["horizon"], False) - setting.value(None, result["horizon"], False)
-            return result["ends"][0] <= lift <= result["ends"][1]
+def _median_width(results: list[dict]) -> float:
+    return float(np.median([np.ptp(result["ends"]) for result in results]))
 
-        cells = [
-            f"{median_width(ours) / median_width(theirs):.2f}"
-            + "*" * (not all(covers(result[policy]) for result in theirs))
-            for theirs in releases
-        ]
-        cells.append(
-            f"{median_width(ours) / np.median([widths[policy] for widths in textbook]):.2f}" if textbook else ""
-        )
-        seconds = [np.median([result[policy]["seconds"] for result in results]) for results in (ours, releases[-1])]
-        yield [f"`{name}`", policy, f"{median_width(ours):.3g}", *cells, f"{seconds[0] / seconds[1]:.2f}"]
+
+def _misses(setting: Setting, policy: str, result: dict) -> bool:
+    lift = setting.value(policy, result["horizon"], False) - setting.value(None, result["horizon"], False)
+    return not result["ends"][0] <= lift <= result["ends"][1]
+
+
+def _ratio(ours: float, theirs: float) -> str:
+    return f"{ours / theirs:.2f}" if np.isfinite([ours, theirs]).all() else ""
 
 
 def main() -> None:

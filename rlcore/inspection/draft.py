@@ -10,11 +10,13 @@ from rlcore.data.reading.logs import Logs
 from rlcore.errors import ConfigError, DataError, suggestion
 from rlcore.inspection.drafting.episodes import draft_episodes
 from rlcore.inspection.drafting.features import draft_features
-from rlcore.inspection.drafting.logging_policy import draft_logging_policy
+from rlcore.inspection.drafting.logging_policy import draft_logging_policy, suggest_fixed_chances
 from rlcore.inspection.drafting.roles import draft_action, draft_bad_rows, draft_reward
 from rlcore.inspection.drafting.sample import RawRows
 from rlcore.inspection.drafting.sheet import Sheet, quoted
+from rlcore.inspection.drafting.stages import draft_wide_stages
 from rlcore.inspection.drafting.units import draft_group, draft_weight
+from rlcore.inspection.drafting.verdict import draft_folds, draft_where
 
 Given = Mapping[str, list[str]]  # columns by role: action, reward, episode and order
 
@@ -62,6 +64,8 @@ def _text(sheet: Sheet, location: str) -> str:
         "trainer:",
         f"  type: {'parametric_dqn' if is_inline else 'dqn'}  # dqn, parametric_dqn, c51, qr_dqn or iqn",
     ]
+    if evaluation := sheet.evaluation_lines():
+        lines += ["evaluation:", *(f"  {line}" for line in evaluation)]
     return "\n".join(lines) + "\n"
 
 
@@ -91,9 +95,16 @@ def _draft_table(sheet: Sheet, given: Given) -> None:
     """Each step chooses among the columns that the ones before it left."""
     sheet.reserve("reward", given.get("reward", []))
     draft_action(sheet)
+    draft_wide_stages(sheet)
     draft_reward(sheet)
     draft_episodes(sheet)
     draft_bad_rows(sheet)
     draft_weight(sheet)
     draft_group(sheet)
-    draft_features(sheet, draft_logging_policy(sheet))
+    evidence = draft_logging_policy(sheet)
+    if evidence:
+        draft_where(sheet, evidence)
+    decided_by = draft_features(sheet, evidence)
+    if evidence:
+        suggest_fixed_chances(sheet, evidence, decided_by)
+        draft_folds(sheet, evidence)

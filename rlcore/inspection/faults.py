@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 from rlcore.data import flags, values
 from rlcore.data.store.store import Store
 from rlcore.inspection.copies import find_copies
-from rlcore.inspection.periods import unfinished_rewards
+from rlcore.inspection.late_rewards import unfinished_rewards
 from rlcore.inspection.regression import held_out_predictions, known_before, r_squared
 from rlcore.inspection.variables import Floats, Indices
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtrc, pdtr
+from scipy.special import chdtrc
 
 from rlcore.inspection.decisions import Decisions, Rewards
 from rlcore.inspection.variables import Floats, Indices
@@ -11,9 +11,6 @@ from rlcore.inspection.variables import Floats, Indices
 _MOST_PERIODS, _ROWS_IN_A_PERIOD = 12, 100
 _CHANCE = 0.005  # that an effect which never changes is said to
 _TESTED_ACTIONS = 4
-# The latest of so many short periods looks unfinished if it is rewarded far less often than the earlier ones foretell.
-_SHORT_PERIODS, _UNFINISHED, _NEARLY_FINISHED, _CHANCE_OF_SO_FEW = 24, 0.6, 0.9, 1e-4
-_DAY = 86_400
 
 
 class Periods:
@@ -100,22 +97,3 @@ def changed_action(
         if periods.differ(gains, group[rows], periods.levels(reward), len(tested)):
             return decisions.labels[action]
     return None
-
-
-def unfinished_rewards(time: Floats, reward: Floats, is_time: bool) -> tuple[str, float] | None:
-    """How long rewards seem to take, as a duration, and how many have yet to arrive for each one that has."""
-    periods = Periods(time, _SHORT_PERIODS)
-    rates, settled = periods.means(reward != 0), 2 * len(periods) // 3
-    if settled < 2:
-        return None
-    earlier, latest, rows = rates[:settled], rates[-1], periods.sizes[-1]
-    usual = min(part.mean() for part in np.array_split(earlier, min(settled, 4)))
-    by_the_trend = np.polyval(np.polyfit(np.arange(settled), earlier, 1), len(periods) - 1)
-    is_low = latest < min(_UNFINISHED * min(usual, by_the_trend), earlier.min())  # and so no ordinary weekend
-    if not is_low or pdtr(latest * rows, _NEARLY_FINISHED * usual * rows) > _CHANCE_OF_SO_FEW:
-        return None
-    last_finished = np.flatnonzero(rates >= _NEARLY_FINISHED * usual)[-1]
-    missing = np.cumsum(((earlier.mean() - rates) * periods.sizes)[: settled - 1 : -1]).max()
-    wait = time.max() - periods.ends[last_finished]
-    duration = f"{np.ceil(wait / _DAY):.0f}d" if wait >= _DAY else f"{np.ceil(wait / 60):.0f}min"
-    return duration if is_time else f"{wait:.15g}", float(missing / np.count_nonzero(reward))

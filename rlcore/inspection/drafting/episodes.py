@@ -28,7 +28,11 @@ def draft_episodes(sheet: Sheet) -> None:
         _draft_order(sheet)
     if sheet["episode"] and not sheet["terminal"]:
         _draft_leaving(sheet)
-    if sheet["episode"] and not _is_flagged(sheet):
+    if sheet["episode"] and not _is_flagged(sheet) and names.called(names.STAGE, sheet["order"]):
+        sheet.settle(
+            "episode_end", [], "a trial ends with its last stage; use truncated if people dropped out", "terminal"
+        )
+    elif sheet["episode"] and not _is_flagged(sheet):
         reason = (
             "no column marks an end; use terminal if last rows really end episodes, or replace this by inactive_after"
         )
@@ -80,7 +84,10 @@ def _draft_id(sheet: Sheet) -> None:
 
 def _why_only_a_group(sheet: Sheet, name: str) -> str | None:
     sample = sheet.sample
-    if _repeats(sample, [name]) < _SHORTEST and _is_all_read(sample, name):
+    is_counted = any(
+        _repeats(sample, [name, step]) == 1 for step in names.called(names.STEP, [*sheet["order"], *sheet.free()])
+    )
+    if _repeats(sample, [name]) < _SHORTEST and _is_all_read(sample, name) and not is_counted:
         return "it seldom repeats"
     if sheet["action"] and keeps_one_action(sample.keys([name]), by_frequency(sample.keys(sheet["action"]))[1]):
         return "it fixes the action, as the unit that was randomised does"
@@ -127,6 +134,13 @@ def _draft_order(sheet: Sheet) -> None:
     if not sheet["episode"] and not _is_flagged(sheet):  # a trial's `time` or `days` is more often an outcome
         if found := [name for name in likely if name in times]:
             sheet.settle("order", found[:1], "it holds times")
+        elif found := [
+            name for name in names.called(f"{names.DECISION_TIME}|date|ds|dt", numbers) if not sample.is_flag(name)
+        ]:
+            sheet.settle("order", found[:1], "by its name, it says when the decision was made")
+        elif times:
+            question = "does one of these say when the decision was made? If so, run init again with --order COLUMN."
+            sheet.ask("order", question + candidates(times))
         return
 
     def has_no_ties(columns: list[str]) -> bool:

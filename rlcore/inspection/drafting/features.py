@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlcore.data import values
 from rlcore.data.features.fitting import guess_kind
@@ -15,12 +16,14 @@ from rlcore.inspection.drafting.episodes import is_sequential
 from rlcore.inspection.drafting.evidence import Evidence
 from rlcore.inspection.drafting.sample import RawRows
 from rlcore.inspection.drafting.sheet import Sheet, candidates, listed, quoted
+from rlcore.inspection.drafting.stages import stages_of
 from rlcore.inspection.drafting.timing import Doubt, Timing
 
 _NEXT_PREFIXES = ("next_", "new_")
 
 
-def draft_features(sheet: Sheet, evidence: Evidence | None) -> None:
+def draft_features(sheet: Sheet, evidence: Evidence | None) -> list[str]:
+    """Returns the columns that were known before the decision, and by which the actions' shares differ."""
     free = [name for name in sheet.free() if name not in sheet.left_out]
     sheet.left_out |= {name: reason for name in free if (reason := _why_not_a_feature(sheet.sample, name))}
     usable = [name for name in free if name not in sheet.left_out]
@@ -30,6 +33,8 @@ def draft_features(sheet: Sheet, evidence: Evidence | None) -> None:
     usable = [name for name in usable if name not in sheet.left_out]
     doubts = timing.doubts(usable)
     features = [name for name in usable if name not in doubts or doubts[name].is_kept]
+    if evidence and stages_of(sheet, evidence) is not None:
+        features.insert(0, sheet["order"][0])  # what is best differs from stage to stage
 
     if alike := timing.could_be_outcomes([name for name in features if name not in doubts]):
         question = "some stand after the decision and predict the reward, as outcomes would. Remove any that are."
@@ -38,6 +43,7 @@ def draft_features(sheet: Sheet, evidence: Evidence | None) -> None:
     if codes := [name for name in names.called(names.CODE, features) if sheet.sample[name].type == pa.int64()]:
         sheet.settle("categorical", [], "numbers that look like codes", listed(codes))
     _draft_next_state(sheet, features)
+    return timing.decided_by(features)
 
 
 def _write(sheet: Sheet, features: list[str], doubts: dict[str, Doubt]) -> None:
@@ -68,6 +74,8 @@ def _why_not_a_feature(sample: RawRows, name: str) -> str | None:
         return None
     if sample.is_time(name):
         return "a raw time rarely carries over to later days"
+    if sample.is_text(name) and _is_id(sample, name) and values.truths(pc.match_substring(column, " ")).mean() > 0.9:
+        return "it looks like free text; split it into a list of words, and add that"
     if _is_id(sample, name):
         return "it looks like an id; if it names a kind of thing, add it to features and categorical"
     try:
@@ -96,14 +104,13 @@ def _is_id(sample: RawRows, name: str) -> bool:
 
 def _as_globs(sample: RawRows, features: list[str]) -> list[str]:
     """Numbered families as one glob each, where it matches nothing else."""
-    known = set(features)
+    stems = {name: name.rstrip("0123456789") for name in features}
 
     @cache
     def is_whole_family(stem: str) -> bool:
         family = fnmatch.filter(sample.logs.names, stem + "*")
-        return len(family) > 3 and known.issuperset(family) and not glob.has_magic(stem)
+        return len(family) > 3 and all(stems.get(name) == stem != name for name in family) and not glob.has_magic(stem)
 
-    stems = {name: name.rstrip("0123456789") for name in features}
     found = (stem + "*" if stem != name and is_whole_family(stem) else name for name, stem in stems.items())
     return list(dict.fromkeys(found))
 

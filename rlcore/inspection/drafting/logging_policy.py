@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from rlcore.data import values
 from rlcore.inspection import propensities
-from rlcore.inspection.decisions import COMMON_ACTIONS, Decisions
+from rlcore.inspection.decisions import COMMON_ACTIONS
 from rlcore.inspection.drafting import names
 from rlcore.inspection.drafting.evidence import Evidence, gather_evidence
-from rlcore.inspection.drafting.sheet import Sheet, by_action, candidates, quoted
+from rlcore.inspection.drafting.sheet import Sheet, by_action, candidates, listed, quoted
+from rlcore.inspection.drafting.stages import draft_stages, stages_of
 
 _EXPECTED_DRAWS = 7  # of an action that never occurs where a flag is off; exp(-7) is 0.1%
 _MOST_FLAGS = 50
@@ -46,8 +47,6 @@ def draft_logging_policy(sheet: Sheet) -> Evidence | None:
         fault = propensities.mismatch(evidence.with_propensity(sample.numbers(columns[0]).clip(1e-9)).decisions)
         question = "is it the probability of the action taken? It does not seem so: "
         sheet.suggest("propensity", quoted(columns[0]), question + (fault or "some values are no probabilities"))
-    else:
-        _suggest_fixed_chances(sheet, evidence.decisions)
     return evidence
 
 
@@ -125,15 +124,31 @@ def _draft_column_for_each_action(sheet: Sheet, evidence: Evidence) -> Evidence 
     return Evidence(evidence.rows, decisions)
 
 
-def _suggest_fixed_chances(sheet: Sheet, decisions: Decisions) -> None:
-    """No table can show that its actions were randomised, so this is never more than a question."""
+def suggest_fixed_chances(sheet: Sheet, evidence: Evidence, decided_by: list[str]) -> None:
+    """No table can show that its actions were randomised, so this is never more than a question.
+
+    `decided_by` are the columns, known before the decision, by which the actions' shares differ.
+    """
+    decisions, stage = evidence.decisions, stages_of(sheet, evidence)
+    in_every_stage = None if stage is None else draft_stages(sheet, stage, decisions)
+    if sheet["propensity"] or probability_columns(sheet):
+        return
     labels, counts = decisions.labels, decisions.take(decisions.allows_all).counts
     question = f"were actions drawn at random, with these chances for everybody? {_INCONCLUSIVE}."
     question += candidates([name for name in sheet.free() if names.mentions(name, names.PROBABILITY)])
-    if decisions.allows_all.all() and decisions.has_equal_shares:
-        sheet.suggest("propensity", f"{1 / len(labels):#.6g}".rstrip("0").removesuffix("."), question)
+    if in_every_stage:
+        sheet.suggest("propensity", _decimal(in_every_stage), question)
+    elif decided_by:
+        question = f"can a column give each row's propensity? The actions' shares differ by {listed(decided_by[:5])}. "
+        sheet.ask("propensity", f"{question}{_INCONCLUSIVE}, unless assume_unconfounded is true.")
+    elif decisions.allows_all.all() and decisions.has_equal_shares:
+        sheet.suggest("propensity", _decimal(1 / len(labels)), question)
     elif 1 < len(labels) <= COMMON_ACTIONS and len(sheet["action"]) == 1 and counts.all():
         shares = {label: f"{count / counts.sum():.4f}" for label, count in zip(labels[1:], counts[1:], strict=True)}
         sheet.suggest("propensity", by_action(shares), question)
     else:
         sheet.add("propensity", f"# {_INCONCLUSIVE}, unless assume_unconfounded is true.")
+
+
+def _decimal(chance: float) -> str:
+    return f"{chance:#.6g}".rstrip("0").removesuffix(".")

@@ -38,9 +38,19 @@ EPISODE = [
     rf"stay|visitor|device|machine){_ID}",
     r"id|uid|uuid|pid",
 ]
-STEP = r"step( (index|number))?|t|time ?step|sequence number|seq|turn|round|period|wave|decision (point|number|index)"
+STAGE = r"(stage|phase)( (index|no|num|number))?"
+STEP = (
+    rf"{STAGE}|step( (index|no|num|number))?|t|time ?(step|point)|sequence number|seq|turn|round|period|wave|"
+    r"(decision|visit) (point|no|num|number|index)"
+)
 CALENDAR = r"date|day|week|month|ds|dt"
-ORDER = [STEP, r"((event|decision|log|sent|created) )?(time|timestamp|ts|datetime|at)", CALENDAR]
+_DECIDED = (
+    r"event|decision|decided|log(ged)?|sen[dt]|created|assign(ed|ment)|offer(ed)?|treat(ed|ment)|action|shown|served|"
+    r"impression|expos(ed|ure)|randomi[sz](ed|ation)|notifi(ed|cation)|message|contact(ed)?|campaign|request"
+)
+DECISION_TIME = rf"(({_DECIDED}) )+(time|timestamp|ts|datetime|date|dt|at|on|day|week)( utc)?"
+ORDER = [STEP, DECISION_TIME, r"time|timestamp|ts|datetime|at", CALENDAR, r"visit"]
+STAGED_ACTION = r"(a|action|arm|treat|treatment|trt|tx|dose|stage) ?([0-9])( (action|arm|treatment))?"
 CLUSTER = rf".*(cluster|school|class|village|site|clinic|hospital|store|shop|city|region|market|household|team){_ID}"
 
 ALLOWED = r"(?!.*next).*(allowed|eligible|possible|available|candidates|mask|legal|valid).*"

@@ -1,4 +1,4 @@
-"""The `data` section while it is being drafted: what was given, what is guessed, and what is asked."""
+"""The config while it is being drafted: what was given, what is guessed, and what is asked."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from rlcore.inspection.drafting.sample import RawRows
 _KEYS = [
     *("format", "episode", "order", "group", "action", "reward", "propensity", "allowed_actions", "weight"),
     *("terminal", "truncated", "episode_end", "on_bad_rows", "features", "categorical"),
-    *("next_features", "next_action", "next_allowed_actions"),
+    *("next_features", "next_action", "next_allowed_actions", "split"),
 ]
 _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
 
@@ -22,7 +22,7 @@ class Sheet:
         self.questions: list[str] = []
         self.left_out = dict(sample.unreadable)  # of the features, and why
         self._roles: dict[str, list[str]] = {}
-        self._lines: dict[str, list[str]] = {key: [] for key in _KEYS}
+        self._lines: dict[str, list[str]] = {key: [] for key in (*_KEYS, "where")}
 
     def __getitem__(self, key: str) -> list[str]:
         """The columns that have this role so far."""
@@ -61,9 +61,12 @@ class Sheet:
     def add(self, key: str, *lines: str) -> None:
         self._lines[key] += lines
 
+    def evaluation_lines(self) -> list[str]:
+        return self._lines["where"]
+
     def lines(self) -> list[str]:
         left_out = [f"#   {quoted(name)}: {' '.join(reason.split())}" for name, reason in self.left_out.items()]
-        settings = [line for lines in self._lines.values() for line in lines]
+        settings = [line for key in _KEYS for line in self._lines[key]]
         return [*settings, *(["# Left out of the features:"] if left_out else []), *left_out]
 
 
@@ -85,13 +88,8 @@ def by_action(entries: Mapping[str, str]) -> str:
 
 def as_where(where: Where) -> str:
     def spelt(value: str | None) -> str:
-        return (
-            "null"
-            if value is None
-            else value
-            if re.fullmatch(r"true|false|(0|[1-9]\d*)(\.\d*[1-9])?", value)
-            else quoted(value)
-        )
+        is_plain = re.fullmatch(r"true|false|(0|[1-9][0-9]*)(\.[0-9]*[1-9])?", value or "")  # YAML reads it back alike
+        return "null" if value is None else value if is_plain else quoted(value)
 
     return by_action({name: f"[{', '.join(map(spelt, wanted))}]" for name, wanted in where.items()})
 

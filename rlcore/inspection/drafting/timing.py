@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
+from rlcore.data import values
 from rlcore.inspection import leaks
 from rlcore.inspection.decisions import Rewards
 from rlcore.inspection.drafting import names
@@ -59,6 +62,19 @@ class Timing:
             return []
         after = [name for name in columns if name in self._stands_after and not _is_named_as_earlier(name)]
         return list(filter(self._predicts_reward, after))
+
+    def decided_by(self, features: list[str]) -> list[str]:
+        """Of the features and the order, those that differ between the actions, and cannot well be outcomes."""
+        imbalanced = [name for name in features if name in self._imbalanced]
+        if self._is_mostly_balanced:
+            imbalanced = [name for name in imbalanced if name not in self._stands_after or _is_named_as_earlier(name)]
+        return imbalanced + list(filter(self._differs_over, self._sheet["order"][:1]))
+
+    def _differs_over(self, order: str) -> bool:
+        if not self._evidence or self._sheet.sample.is_nested(order):
+            return False
+        time = Variable.of_numbers(order, np.add(*values.as_times(self._sheet.sample[order])))
+        return leaks.chance_of_imbalance(time.take(self._evidence.rows), self._evidence.decisions) < self._chance / 10
 
     def _doubt(self, name: str) -> Doubt | None:
         variable, rewards = self._variables.get(name), self._rewards
