@@ -17,7 +17,7 @@ import rlcore.testing
 import rlcore.trainers
 from rlcore.data.config import CatalogueConfig, DataConfig, Encoding, HistoryConfig, SplitConfig
 from rlcore.evaluation.config import EvaluationConfig
-from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Finding, Segment
+from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Finding, Period, Segment
 from rlcore.networks.bodies import MLPConfig
 from rlcore.networks.ensemble.config import EnsembleConfig, Member
 from rlcore.policy.config import PolicyConfig
@@ -27,7 +27,7 @@ from rlcore.run.sweeping import Sweep, Trial
 DOCS = Path(__file__).parent
 MODULES = [rlcore, rlcore.trainers, rlcore.functional, rlcore.testing]
 # Calls return these, so their fields are public, though nobody needs to import them.
-RESULTS = [Estimate, Comparison, Finding, Baseline, Constraint, Segment, Sweep, Trial]
+RESULTS = [Estimate, Comparison, Finding, Baseline, Constraint, Segment, Period, Sweep, Trial]
 # By the name in each table's marker: its section, and the one whose keys it does not repeat.
 SECTIONS: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "top": (rlcore.Config, BaseModel),

@@ -32,6 +32,8 @@ OPTIONS = {
     "bcq": [False, True],
     "n_step": [1, 2],
     "awkward_labels": [False, True],
+    "where": [False, True],
+    "late_rewards": [False, True],
 }
 ALWAYS_RUN = 3
 EPISODES, STEPS = 120, 3
@@ -94,6 +96,7 @@ def logs_for(chosen):
     logs = logs.assign(plan=draw.choice(plans, rows), offer=np.array(labels)[taken], hour=9 + taken % 2)
     logs = logs.assign(reward=((taken == 1) * (0.5 + x) + draw.normal(0, 0.3, rows)).round(3), cost=1.0 * (taken == 1))
     logs = logs.assign(propensity=1 / offered, weight=1.0 + logs["id"] % 3, has_third=offered == 3)
+    logs = logs.assign(day=logs["id"] % 20 + logs["step"], logger=np.where(logs["id"] % 5, "new", "old"))
     return logs, [f"{each}|{9 + at % 2}" for at, each in enumerate(labels)] if chosen["parts"] else labels
 
 
@@ -110,6 +113,7 @@ def config_for(chosen, logs, labels):
         "masks": {"allowed_actions": {labels[2]: "has_third"}},
         "catalogue": {"action_features": {"path": items, "key": "key", "features": ["size"]}},
         "folds": {"split": {"folds": 2}},
+        "late_rewards": {"order": "day", "reward_complete_after": 2},
     }
     for name, keys in optional.items():
         data |= keys if chosen[name] else {}
@@ -122,6 +126,7 @@ def config_for(chosen, logs, labels):
         "trainer": {"type": kind, "lr": 0.01, "bcq_threshold": 0.2 * chosen["bcq"]},
         "network": {"type": chosen["network"], "hidden": [8]},
         "policy": limits[chosen["limits"]] | {"epsilon": 0.1 * chosen["epsilon"], "risk": chosen["risk"] * 0.5 or None},
+        "evaluation": {"where": {"logger": ["new"]} if chosen["where"] else {}},
         "run": {"dir": "run", "steps": 40, "batch_size": 32, "validate_every": 20, "log_every": 5},
     }
 

@@ -71,6 +71,7 @@ def trial(name: str, seed: int) -> dict[str, Any]:
                 "logged": world.logging_policy,
             }
             reported = run.evaluation.constraints[0].value
+            assert reported
             found[kind] = {key: world.value(each, horizon) for key, each in policies.items()}
             ours = _table(world.precise, run.policy)
             truly = (

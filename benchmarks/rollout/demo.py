@@ -41,6 +41,7 @@ def trial(seed: int) -> dict[str, list[float]]:
             assert run.evaluation
             tables = [world.table_of(run.policy, with_idle_columns(world.states, random)) for _ in range(_DRAWS)]
             reported = next(each.value for each in run.evaluation.constraints if each.name == action)
+            assert reported
             share = true_share(world, np.mean(tables, 0), action, run.evaluation.horizon)
             found[action] = [share, reported.low, reported.high]
     return found

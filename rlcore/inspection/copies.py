@@ -19,6 +19,7 @@ _MOST_EPISODES, _MOST_VALUES = 2**18, 2**24
 _CHANCE = 1e-5
 _LEAST_EXCESS = 0.25  # of the pairs that chance would have set apart, so that rounded propensities raise no alarm
 _UNKNOWN_PROPENSITY = 0.97
+_TIMES_THE_TIES = 5
 _VALUES_FOR_A_STATE = 5  # past this many rewards for each state and action, rewards tell episodes apart better
 
 
@@ -33,7 +34,7 @@ def find_copies(store: Store) -> Copies | None:
     most = min(_MOST_EPISODES, _MOST_VALUES // store.state.shape[1])
     episodes = np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
     rows = store.episode_start[episodes]
-    key = _keys(store, episodes)
+    key, ties = _keys(store, episodes)
     content = mix(key) + store.episode_signature[episodes]
 
     # One pair for each key, so that the pairs are independent, and a common state cannot hide the others.
@@ -42,9 +43,9 @@ def find_copies(store: Store) -> Copies | None:
     first, second = order[begins], order[begins + 1]
     is_apart = store.episode_group[episodes[first]] != store.episode_group[episodes[second]]
     first, second = first[is_apart], second[is_apart]
-    if not len(first):
-        return None
     same = int((content[first] == content[second]).sum())
+    if same <= _TIMES_THE_TIES * ties:
+        return None
     chance = _UNKNOWN_PROPENSITY if store.propensity is None else float(store.propensity[rows[first]].mean())
     if same < len(first) * (chance + _LEAST_EXCESS * (1 - chance)) or bdtrc(same - 1, len(first), chance) > _CHANCE:
         return None
@@ -55,16 +56,29 @@ def find_copies(store: Store) -> Copies | None:
     return Copies(float(np.mean(1 - 1 / times)), float(1 + others * count / len(episodes)))
 
 
-def _keys(store: Store, episodes: Indices) -> Hashes:
-    """What copies share, and other episodes seldom do: the first state, or where states are few the first reward."""
-    rows = store.episode_start[episodes]
+def _keys(store: Store, episodes: Indices) -> tuple[Hashes, float]:
+    """What copies share, and other episodes seldom do: the first state, and where states are few the first reward.
+
+    Equal rewards point to equal actions, so it also returns how many rewards may be equal by rounding alone.
+    """
+    rows, ties = store.episode_start[episodes], 0.0
     key, reward = state_keys(store, rows), hash_matrix(store.outcomes[rows])
     if store.adjustments is not None:
         key = mix(key) + hash_matrix(store.adjustments[rows])
     situations = len(values.distinct(mix(key) + store.action[rows].astype(np.uint64)))
     if len(values.distinct(reward)) > max(_VALUES_FOR_A_STATE * situations, len(rows) / 10):
-        key = mix(key) + reward
-    return key if store.episode_time is None else mix(key) + store.episode_time[episodes].view(np.uint64)
+        key, ties = mix(key) + reward, _ties_by_rounding(store.outcomes[rows, 0])
+    if store.episode_time is not None:
+        key = mix(key) + store.episode_time[episodes].view(np.uint64)
+    return key, ties
+
+
+def _ties_by_rounding(reward: np.ndarray) -> float:
+    """Two rewards are about as likely to be equal as to lie one step of their precision apart."""
+    distinct = np.unique(reward)
+    gaps = np.diff(distinct)
+    step = np.maximum(gaps.min(initial=np.inf), np.spacing(np.abs(distinct[1:])))
+    return len(reward) * float(np.mean(gaps < 1.5 * step)) if len(gaps) else 0.0
 
 
 def _counts(keys: Hashes) -> Indices:

@@ -4,14 +4,16 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtr, xlogy
 
 from rlcore.data.store.store import Store
+from rlcore.errors import listing
 from rlcore.inspection.decisions import Decisions, Rewards
 from rlcore.inspection.propensities import excess_errors
 from rlcore.inspection.regression import held_out_predictions, known_before, r_squared
-from rlcore.inspection.variables import CELLS, Indices, Variable, explained_share, ranks
+from rlcore.inspection.variables import CELLS, Indices, Variable, explained_share, own_features, ranks
 
 _FEWEST_ROWS, _FEWEST_IN_A_CELL = 40, 10
 _FEWEST_REGRESSED_ROWS, _MOST_REGRESSED_ROWS = 100, 20_000
 _CHANCE_OF_NO_EFFECT = 1e-3
+_MOST_SUSPECTS, _TELLING_SHARE = 500, 0.03  # a feature that alone explains this much of the reward is named
 NEGLIGIBLE_EFFECT = 0.003  # in standard deviations of the reward: what an imperfect fit of a leak may leave
 _MOST, _NEARLY_ALL = 0.9, 0.95  # of a variance
 _NEARLY_ALL_IN_EPISODES = 0.995  # where the reward is often a function of the state, and rightly so
@@ -114,9 +116,14 @@ def features_give_away_reward(store: Store, rows: Indices) -> str | None:
     is_material = explained_share(residuals.amount, by_action.cell) * (1 - explained) > NEGLIGIBLE_EFFECT**2
     if is_material and chance_of_no_bearing(by_action, residuals, np.zeros_like(action)) < _CHANCE_OF_NO_EFFECT:
         return None
+    alone = {
+        feature.name: explained_share(reward, feature.cell) for feature in own_features(store, rows, _MOST_SUSPECTS)
+    }
+    suspects = [name for name in sorted(alone, key=alone.__getitem__, reverse=True) if alone[name] > _TELLING_SHARE]
     return (
         f"Together, the features give away the reward: without the action they explain {explained:.0%} of it. "
-        "If some were not known before the decision, remove them: they hide what the action did."
+        + f"Those that say most are {listing(suspects)}. " * bool(suspects)
+        + "If some were not known before the decision, remove them: they hide what the action did."
     )
 
 

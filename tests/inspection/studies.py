@@ -30,3 +30,11 @@ def visits(customers=400, steps=5):
     """The reward depends on the present alone."""
     logs = trial(customers * steps)
     return logs.assign(user=logs.index // steps, step=logs.index % steps, done=logs.index % steps == steps - 1)
+
+
+def partly_explored(rows=4000):
+    """44% of the rows followed an old rule that never treats."""
+    logs = trial(rows)
+    is_rule = logs.index % 25 < 11
+    ruled = logs.assign(reward=logs.reward - 0.3 * logs.treatment, treatment=0, propensity=1.0, logger="rule")
+    return pd.concat([ruled[is_rule], logs[~is_rule].assign(logger="uniform")]).sort_index()

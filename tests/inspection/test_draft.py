@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -9,7 +10,7 @@ import yaml
 
 import rlcore
 from tests.helpers import QUICK, offers
-from tests.inspection.studies import schools, trial, visits
+from tests.inspection.studies import partly_explored, schools, trial, visits
 
 
 @pytest.fixture
@@ -187,3 +188,42 @@ def test_a_column_that_mostly_follows_the_action_is_asked_about(draft):
     logs = trial()[["treatment", "reward"]].assign(page=lambda logs: logs.treatment ^ (logs.index % 20 == 0))
     data, questions = draft(logs)
     assert data["features"] == [] and "features: page " in questions
+
+
+def test_rows_that_were_not_explored_get_evaluation_where(draft):
+    data, _ = draft(partly_explored())
+    assert rlcore.Config.load("config.yaml").evaluation.where == {"logger": ["uniform"]}
+    assert data["features"] == ["age", "score"] and rlcore.check("config.yaml")["warnings"] == []
+
+
+def test_folds_are_drafted_only_where_one_test_split_is_too_small(draft):
+    assert draft(trial(600))[0]["split"] == {"folds": 5} and "split" not in draft(trial(8000))[0]
+
+
+def test_no_fixed_propensity_is_offered_where_the_shares_follow_a_feature(draft):
+    logs = trial().drop(columns="propensity")
+    _, questions = draft(logs.assign(treatment=(logs.score + logs.age / 20 - 2.2 > 0) * 1))
+    assert "shares differ by" in questions and "# propensity: 0.5" not in Path("config.yaml").read_text()
+
+
+def test_a_number_that_says_when_the_decision_was_made_is_the_order(draft):
+    data, _ = draft(trial().assign(decision_time=1_767_000_000 + 60 * np.arange(2000)))
+    assert data["order"] == "decision_time" and data["features"] == ["age", "score"]
+
+
+def test_stages_with_their_own_actions(draft):
+    people = trial().drop(columns=["propensity", "age"]).assign(id=range(2000))
+    first = people.assign(stage=1, treatment=np.array(["text", "app"])[people.treatment])
+    second = people.assign(stage=2, treatment=np.array(["stay", "coach"])[people.id % 2])[people.score < 0]
+    data, questions = draft(pd.concat([first, second]).sort_values(["id", "stage"]))
+    assert (data["episode"], data["order"], data["episode_end"]) == ("id", "stage", "terminal")
+    assert data["features"] == ["stage", "score"] and "has actions of its own" in questions
+    assert "# propensity: 0.5 " in Path("config.yaml").read_text()
+
+
+def test_a_row_for_each_person_is_sent_to_the_recipe_and_no_glob_matches_another_feature(draft):
+    random = np.random.default_rng(0)
+    scores = pd.DataFrame({f"read{grade}": random.normal(size=500) for grade in "k123"})
+    logs = scores.assign(A1=random.integers(2, size=500), A2=random.integers(2, size=500), Y=random.normal(size=500))
+    data, questions = draft(logs, "--action", "A1", "--action", "A2", "--reward", "Y")
+    assert "Trials in stages" in questions and data["features"] == list(scores)

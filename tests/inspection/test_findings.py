@@ -142,3 +142,32 @@ def test_a_past_that_only_resembles_the_present_is_no_memory():
     logs["score"] = logs.groupby("user").score.cumsum()
     logs["reward"] = pd.Series(np.sin(2 * logs.score)) * logs.treatment
     assert warnings(logs, **EPISODES) == []
+
+
+def test_flags_that_together_give_away_the_reward():
+    logs = trial(4000).assign(reward=lambda logs: (logs.reward > 1) * 1)
+    channels = {f"by{at}": logs.reward * (logs.index % 5 == at) for at in range(5)}
+    warning = only_warning(logs.assign(**channels), features=["age", "score", "by*"])
+    assert "Together" in warning and "by0" in warning and "score" not in warning
+
+
+def test_free_text_is_not_left_as_labels():
+    random, words = (
+        np.random.default_rng(0),
+        np.array("the parcel was late broken fine and I want my money back".split()),
+    )
+    notes = [" ".join(random.choice(words, 5)) if at % 4 else "all is well" for at in range(2000)]
+    assert "list of words" in only_warning(trial().assign(note=notes), features=["score", "note"])
+
+
+def test_a_fee_that_is_paid_at_every_step_is_no_repeated_outcome():
+    logs = visits().assign(age=lambda logs: logs.user % 7, reward=lambda logs: 5 + logs.age)
+    assert not any("same in every row" in warning for warning in warnings(logs, **EPISODES))
+    copied = logs.assign(reward=logs.groupby("user").score.transform("last"))
+    assert "Keep it on the last row only" in only_warning(copied, **EPISODES)
+
+
+def test_ids_that_come_back_are_no_padding():
+    logs = visits(steps=6).assign(done=lambda logs: logs.step % 3 == 2)
+    assert warnings(logs, **EPISODES) == []
+    assert "look like padding" in only_warning(logs.assign(done=logs.step >= 2), **EPISODES)

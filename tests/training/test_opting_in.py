@@ -118,7 +118,7 @@ def test_each_row_draws_its_own_numbers_however_the_step_is_shared():
 def test_a_constant_added_to_one_step_rewards_changes_no_choice(kind):
     def choices(offset):
         logs = offers(500)
-        logs = logs.set_column(7, "reward", pa.array(logs["reward"].to_numpy() + offset))
+        logs = logs.set_column(7, "reward", pa.array(np.round(64 * logs["reward"].to_numpy()) / 64 + offset))
         policy = fit(offers_config(logs, kind) | {"gamma": 0}, QUICK_ENSEMBLE | {"run.steps": 100})
         return np.array(policy.predict(offers(300, seed=1))["action"])
 

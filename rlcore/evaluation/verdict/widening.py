@@ -72,9 +72,14 @@ def headline(terms: Terms) -> tuple[str, Scores]:
     marginalised = estimators.marginalised_dr(terms)
     if terms.cumulative.effective_sample_size >= thresholds.ENOUGH_FOR_WDR:
         whole = estimators.wdr(terms)
-        if whole.standard_error <= thresholds.WDR_PREMIUM * marginalised.standard_error:
+        if _width(whole) <= thresholds.WDR_PREMIUM * _width(marginalised):
             return "wdr", whole
     return "fqe", marginalised
+
+
+def _width(scores: Scores) -> float:
+    estimate = interval(scores)
+    return estimate.high - estimate.low
 
 
 def capped_wdr(terms: Terms) -> Scores:

@@ -39,11 +39,12 @@ def find_spike(losses: np.ndarray, last_step: int, loss_unit: float) -> Spike | 
         return None
     levels = median_filter(losses, _WINDOW)
     first = min(losses[0], levels[0])
-    is_high = levels - first > (_SPIKE - 1) * max(abs(first), loss_unit)
-    if not is_high.any():
+    high = first + (_SPIKE - 1) * max(abs(first), loss_unit)
+    if not (levels > high).any():
         return None
+    has_ended = bool(min(levels[-1], losses[-1]) <= high)  # the median lags behind a loss that has just come down
     peak = int(levels.argmax())
-    return Spike(last_step - len(losses) + 1 + peak, float(first), float(levels[peak]), has_ended=not is_high[-1])
+    return Spike(last_step - len(losses) + 1 + peak, float(first), float(levels[peak]), has_ended)
 
 
 class Fallback:

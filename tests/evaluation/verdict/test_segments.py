@@ -53,7 +53,7 @@ def test_intervals_widen_with_the_number_of_segments_and_with_the_headline():
 
     few, many, wrong = keen("kind"), keen("kind", "level", "blur"), keen("kind", propensity=0.25)
     assert few.value == many.value and many.low < few.low and few.high < many.high
-    assert wrong.high - wrong.low > 10 * (few.high - few.low)
+    assert wrong is None
 
 
 def test_segments_that_are_tiny_or_hardly_followed_get_no_estimate():

@@ -114,7 +114,8 @@ def test_adjusting_narrows_the_interval_and_the_policy_never_sees_the_column():
 def test_traps_of_the_benchmark(name, code):
     for seed in range(2):
         (trial,) = run_trials(traps.SETTINGS[name], seed)
-        assert code in codes(trial.found) and holds(trial.found.lift, trial.lift)
+        assert code in codes(trial.found)
+        assert trial.found.lift is None if code == "unsupported_choices" else holds(trial.found.lift, trial.lift)
 
 
 def test_check_names_the_column_by_which_actions_were_assigned():

@@ -143,7 +143,7 @@ def test_a_choice_that_the_logs_never_made_is_inconclusive(logs):
     logs = with_columns(logs, allowed=[[*each, "new"] for each in logs["allowed"].to_pylist()])
     found = rlcore.evaluate_policy(offers_config(logs), lambda rows: pa.table({"action": ["new"] * len(rows)}))
     assert found.verdict == "inconclusive" and "never or hardly" in found.reasons[0]
-    assert holds(found.policy, 0) and holds(found.policy, BEST)
+    assert found.policy is found.lift is None
     assert found.estimators["snips"] is None and "No estimate from snips" in found.reasons[-1]
 
 
@@ -156,7 +156,7 @@ def test_importance_sampling_admits_the_episodes_that_it_never_drew():
     data = {"path": logs, "episode": "id", "episode_end": "terminal", "features": ["x"], "propensity": "p"}
     config = {"data": data | {"action": "action", "reward": "reward"}, "gamma": 1}
     found = rlcore.evaluate_policy(config, lambda rows: pa.table({"action": [1] * len(rows)}))
-    assert found.estimators["wpdis"].value < 12 and holds(found.estimators["wpdis"], 30) and holds(found.policy, 30)
+    assert found.estimators["wpdis"] is None and holds(found.policy, 30)
 
 
 def test_gaps_that_are_only_chance_are_no_obstacle():
@@ -175,7 +175,7 @@ def test_gaps_that_are_only_chance_are_no_obstacle():
 def test_too_few_episodes_are_inconclusive():
     found = rlcore.evaluate_policy(offers_config(offers(12)), right)
     assert found.verdict == "inconclusive" and "more episodes" in found.reasons[0]
-    assert holds(found.lift, 0) and holds(found.policy, BEST)
+    assert found.policy is found.lift is None
 
 
 @pytest.mark.slow

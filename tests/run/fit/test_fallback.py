@@ -39,6 +39,7 @@ def test_spikes_by_hand():
     assert find_spike(np.r_[flat, 1.9 + flat * 0], 200, 0.2) is None
     assert find_spike(np.r_[flat, [3000] * 10, flat], 1210, 0.2) == Spike(1101, 0.2, 3000, has_ended=True)
     assert find_spike(np.r_[flat, [3000] * 10], 110, 0.2) == Spike(101, 0.2, 3000, has_ended=False)
+    assert find_spike(np.r_[flat, [3000] * 10, 0.2], 111, 0.2).has_ended
 
 
 @pytest.mark.slow
