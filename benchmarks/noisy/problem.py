@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rlcore import Policy
 from rlcore.data import values
 
 Random = np.random.Generator
@@ -62,6 +63,10 @@ class Problem:
         """The actions' features, a row for each, where they have any."""
         return None
 
+    def spelling(self) -> pd.DataFrame:
+        """The columns in which an action is logged, a row for each action."""
+        return pd.DataFrame({"action": range(self.actions)})
+
     # The logs.
 
     def logs(self, seed: int) -> pa.Table:
@@ -89,7 +94,10 @@ class Problem:
             episode, level = episode[~ended], following[~ended]
             if ended.all():
                 break
-        return pa.concat_tables(steps)
+        logs = pa.concat_tables(steps)
+        for name, column in self.spelling().drop(columns="action", errors="ignore").items():
+            logs = logs.append_column(name, pa.array(column).take(logs["action"]))
+        return logs
 
     @cached_property
     def features(self) -> list[str]:
@@ -99,7 +107,9 @@ class Problem:
     def config(self, logs: pa.Table | str, trainer: str) -> dict[str, Any]:
         """Default settings. Where the actions have no features, parametric DQN's catalogue gives each a label."""
         data: dict[str, Any] = {"path": logs, "episode": "episode", "order": "step", "features": self.features}
-        data |= {role: role for role in ("action", "reward", "terminal", "propensity")}
+        data |= {role: role for role in ("reward", "terminal", "propensity")}
+        parts = list(self.spelling())
+        data["action"] = parts if len(parts) > 1 else parts[0]
         if self.masked:
             data["allowed_actions"] = "allowed"
         if trainer == "parametric_dqn":
@@ -178,6 +188,11 @@ class Problem:
         if (policy & ~self.allowed(*self._grid)).any():
             raise ValueError("The policy takes an action that is not allowed.")
         return self._share_of_gap(policy)
+
+    def score_policy(self, policy: Policy) -> float:
+        numbers = {parts: at for at, parts in enumerate(self.spelling().itertuples(index=False, name=None))}
+        spelt = (tuple(action.values()) if isinstance(action, dict) else (action,) for action in policy.actions)
+        return self.score(np.array([numbers[parts] for parts in spelt])[policy.q_values(self.fresh_states).argmax(1)])
 
     def best_single_action(self) -> float:
         """The score of the truly best action for everybody; where it is not allowed, the logging policy decides."""
