@@ -14,6 +14,7 @@ from typing import Any
 from unittest.mock import patch
 
 WORK = Path(__file__).parent / "work"
+RELEASES = {"first release": "84769aa", "last release": "01d0ec9"}
 
 
 @contextmanager
@@ -33,6 +34,15 @@ def kept(name: str, work: Callable[[], Any]) -> Any:
         file.parent.mkdir(exist_ok=True)
         file.write_text(json.dumps(result))
     return json.loads(file.read_text())
+
+
+def source_of(commit: str) -> Path:
+    """Git puts a release's own code in a folder of its own."""
+    source, archive = WORK / commit, WORK / f"{commit}.zip"
+    if not source.exists():
+        subprocess.run(["git", "archive", "--output", archive, commit], check=True)
+        subprocess.run([sys.executable, "-m", "zipfile", "--extract", archive, source], check=True)
+    return source
 
 
 @contextmanager

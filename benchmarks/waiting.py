@@ -23,10 +23,21 @@ import rlcore
 from benchmarks.noisy.development import Coupons, WeeklyMessages
 from benchmarks.noisy.problem import Problem
 from benchmarks.noisy.rivals import fitting_alone
-from benchmarks.tools import print_table, scratch
+from benchmarks.tools import RELEASES, print_table, scratch, source_of
 
 Work = Callable[[], object]
 _SEED = 10
+# It runs under any release. Nothing that it imports on first use is timed.
+_TIMED = """
+import sys, time, rlcore
+from rlcore.cli import main
+rlcore.train(sys.argv[1], ["run.steps=10"], overwrite=True)
+began = time.perf_counter()
+try:
+    main(sys.argv[2:])
+finally:
+    print(time.perf_counter() - began)
+"""
 
 
 def seconds(work: Work) -> float:
@@ -37,8 +48,11 @@ def seconds(work: Work) -> float:
 
 
 def compared(name: str, ours: Work, theirs: Work, rounds: int) -> list[str]:
-    times = [(seconds(ours), seconds(theirs)) for _ in range(rounds)]
-    medians = [f"{statistics.median(each):.1f}" for each in zip(*times, strict=True)]
+    return _row(name, [(seconds(ours), seconds(theirs)) for _ in range(rounds)])
+
+
+def _row(name: str, times: list[tuple[float, float]]) -> list[str]:
+    medians = [f"{statistics.median(side):.1f}" for side in zip(*times, strict=True)]
     return [name, *medians, ", ".join(f"{first / second:.2f}" for first, second in times)]
 
 
@@ -76,11 +90,6 @@ def against_lightgbm(folder: Path, rounds: int) -> Iterator[list[str]]:
         yield compared(name, training(problem, folder), fitting_alone(problem, logs), rounds)
 
 
-def against_larger_logs(folder: Path, rounds: int) -> Iterator[list[str]]:
-    small, large = (training(Coupons(rows), folder) for rows in (5_000, 200_000))
-    yield compared("5,000 one-step rows, against 200,000", small, large, rounds)
-
-
 def on_busy_cores(folder: Path, rounds: int) -> Iterator[list[str]]:
     code = f"import rlcore; rlcore.train({str(config_file(Coupons(5_000), folder))!r}, overwrite=True)"
     default, single = partial(in_a_process, code), partial(in_a_process, code, OMP_NUM_THREADS="1")
@@ -88,15 +97,33 @@ def on_busy_cores(folder: Path, rounds: int) -> Iterator[list[str]]:
         yield compared("default threads on busy cores, against one", default, single, rounds)
 
 
-def the_demo(folder: Path, rounds: int) -> Iterator[list[str]]:
-    def demo() -> None:
-        with scratch() as empty:
-            in_a_process(f"from rlcore.cli import main; main(['demo', '--dir', {str(empty)!r}])")
+def against_the_last_release(folder: Path, rounds: int) -> Iterator[list[str]]:
+    warm_up = config_file(Coupons(500), folder)
 
-    yield compared("the demo, against its imports", demo, partial(in_a_process, "from rlcore import train"), rounds)
+    def timed(source: Path, command: list[object]) -> float:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
+        with scratch() as empty:  # where the demo goes
+            environment |= {"PYTHONPATH": str(source.resolve()), "RLCORE_CACHE": str(empty / "cache")}
+            arguments = [sys.executable, "-c", _TIMED, str(warm_up), *map(str, command)]
+            done = subprocess.run(arguments, env=environment, cwd=empty, capture_output=True, check=True)
+        return float(done.stdout.splitlines()[-1])
+
+    def training(problem: Problem, *overrides: str) -> list[object]:
+        return ["train", config_file(problem, folder), "--overwrite", *overrides]
+
+    commands: dict[str, list[object]] = {
+        "600 rows": training(Coupons(600)),
+        "5,000 rows, with five folds": training(Coupons(5_000), "data.split.folds=5"),
+        "48,000 sequential rows": training(WeeklyMessages(2_530)),
+        "the demo": ["demo"],
+    }
+    ours, theirs = Path(__file__).parents[1], source_of(RELEASES["last release"])
+    for name, command in commands.items():
+        times = [(timed(ours, command), timed(theirs, command)) for _ in range(rounds)]
+        yield _row(f"{name}, against the last release", times)
 
 
-CASES = {"lightgbm": against_lightgbm, "size": against_larger_logs, "busy": on_busy_cores, "demo": the_demo}
+CASES = {"release": against_the_last_release, "lightgbm": against_lightgbm, "busy": on_busy_cores}
 
 
 def main() -> None:

@@ -12,19 +12,25 @@ from rlcore.errors import ConfigError
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Layout:
-    """The columns of an encoded feature matrix: first the numbers, then one index for each label feature.
+    """The columns of an encoded feature matrix: first the numbers, then the indices of labels.
 
     Attributes:
         numbers: How many columns are standardised numbers.
-        vocabularies: For each label feature, how many indices it has. 0 is an unseen label, and 1 a missing one.
+        vocabularies: For each label input, how many indices it has. 0 is an unseen label, and 1 a missing one.
         columns: For each input, the column of the logs that it comes from.
         lags: For each input, how many rows back it was read: 0, or up to `data.history`'s steps.
+        lengths: For each label input, how many neighbouring inputs its feature has: 1, or more for a list with
+            `data.sparse_lists`. A list's inputs share one vocabulary, and those past its end are missing.
     """
 
     numbers: int
     vocabularies: tuple[int, ...] = ()
     columns: tuple[str, ...] = field(default=(), repr=False)
     lags: tuple[int, ...] = field(default=(), repr=False)
+    lengths: tuple[int, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lengths", self.lengths or (1,) * len(self.vocabularies))
 
     @property
     def width(self) -> int:
@@ -43,9 +49,10 @@ class Layout:
 
     def select(self, places: list[int]) -> "Layout":
         """The layout of `features[:, places]`, for places in rising order."""
-        vocabularies = tuple(self.vocabularies[at - self.numbers] for at in places if at >= self.numbers)
+        labels = [at - self.numbers for at in places if at >= self.numbers]
+        vocabularies, lengths = (tuple(sizes[at] for at in labels) for sizes in (self.vocabularies, self.lengths))
         columns, lags = (tuple(origins[at] for at in places if origins) for origins in (self.columns, self.lags))
-        return Layout(len(places) - len(vocabularies), vocabularies, columns, lags)  # type: ignore[arg-type]
+        return Layout(len(places) - len(labels), vocabularies, columns, lags, lengths)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

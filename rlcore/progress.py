@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `advance(amount, note="")`. Where nobody watches a terminal, it prints a line now and then."""
+    """Yields `advance(amount, note="", new_total=None)`. Without a terminal, it prints a line now and then."""
     console = Console(stderr=True)
     live = shown and console.is_terminal and not console.is_jupyter  # a live bar there would need ipywidgets
     columns = [TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()]
@@ -27,10 +27,10 @@ def progress(title: str, total: int, done: int = 0, shown: bool = True) -> Itera
     )
     task, printed = bar.add_task(title, total=total, completed=done, note=""), time.monotonic()
 
-    def advance(amount: int, note: str = "") -> None:
-        nonlocal done, printed
-        done += amount
-        bar.update(task, completed=done, note=note)
+    def advance(amount: int, note: str = "", new_total: int | None = None) -> None:
+        nonlocal done, total, printed
+        done, total = done + amount, new_total or total
+        bar.update(task, completed=done, total=total, note=note)
         if shown and not live and time.monotonic() - printed > (1 if console.is_jupyter else _SECONDS_BETWEEN_LINES):
             line = f"{title}: {done:,} of {total:,} {note}".rstrip()
             print(line, end="\r" if console.is_jupyter else "\n", file=sys.stderr)  # a notebook redraws it in place

@@ -12,6 +12,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +23,7 @@ import rlcore.run.fit.setup
 from docs import reference
 from rlcore.demo.run import write_demo
 from tests import peers
-from tests.helpers import ROOT, TRAINERS, write_config
+from tests.helpers import ROOT, TRAINERS, fit, write_config
 
 EXAMPLES = ROOT / "examples"
 
@@ -120,7 +121,7 @@ def test_docs(page, checkout, cli, monkeypatch, hasty_evaluator):
 
     def shortened(*arguments):
         resolved = resolve(*arguments)
-        run = resolved.config.run.with_defaults(steps=10, batch_size=32, validate_every=1000)
+        run = resolved.config.run.with_defaults(steps=10, max_steps=None, batch_size=32, validate_every=1000)
         return dataclasses.replace(resolved, config=resolved.config.replacing(run=run))
 
     monkeypatch.setattr(rlcore.run.fit.setup, "resolve", shortened)
@@ -162,3 +163,40 @@ def test_every_public_name_has_a_docstring_whose_examples_run():
                 doctest.DocTestParser().get_doctest(each.__doc__, {"rlcore": rlcore, "torch": torch}, title, "", 0)
             )
     assert runner.failures == 0 < runner.tries
+
+
+def complaints():
+    """A refund suits those who write of money, and a courier those who write of a delivery."""
+    random = np.random.default_rng(0)
+    topics = [
+        ["charged twice", "bill is too high", "invoice is wrong"],
+        ["parcel is late", "package never came", "box got lost"],
+    ]
+    topic, action = random.integers(2, size=(2, 1500))
+    notes = [f"Order {random.integers(90)}: my {random.choice(topics[at])}!" for at in topic]
+    return pa.table(
+        {"note": notes, "action": np.array(["refund", "courier"])[action], "reward": random.normal(topic == action)}
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("feature", "model", "unseen"),
+    [
+        ("note_words", [], ["The INVOICE, again.", "Late parcel"]),
+        ("note_embedding", ["Xenova/all-MiniLM-L6-v2"], ["you took too much payment", "the shipment has not arrived"]),
+    ],
+)
+def test_text_becomes_features(monkeypatch, feature, model, unseen):
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    pq.write_table(complaints(), "logs.parquet")
+    pq.write_table(pa.table({"note": [*unseen, None]}), "new.parquet")
+    try:
+        for name in ("logs", "new"):
+            run_example(monkeypatch, "text_features.py", f"{name}.parquet", "note", f"{name}-out.parquet", *model)
+    except (HfHubHTTPError, LocalEntryNotFoundError):
+        pytest.skip("needs the Hugging Face Hub")
+    data = {"path": "logs-out.parquet", "features": [feature], "action": "action", "reward": "reward"}
+    policy = fit({"data": data}, {"run.steps": 100})
+    assert policy.predict(pq.read_table("new-out.parquet"))["action"].to_pylist()[:2] == ["refund", "courier"]

@@ -18,9 +18,8 @@ from benchmarks.calibration.__main__ import SETTINGS
 from benchmarks.calibration.noisy import Noisy
 from benchmarks.calibration.trials import Draw, Setting
 from benchmarks.noisy.rivals import boost, categorical
-from benchmarks.tools import WORK, kept, print_table, scratch
+from benchmarks.tools import RELEASES, kept, print_table, scratch, source_of
 
-RELEASES = {"first release": "84769aa", "last release": "01d0ec9"}
 SEQUENTIAL = [
     *("habit", "habit_test_split", "course", "infusion", "programme", "random_dropout"),
     *("weekly_messages", "onboarding", "messages", "young_episodes"),
@@ -56,15 +55,6 @@ def textbook_widths(setting: Noisy, draw: Draw) -> dict[str, float]:
     return {name: width(name) for name in chosen}
 
 
-def _source_of(commit: str, folder: Path) -> Path:
-    """Git puts a release's own code in a folder of its own."""
-    source = WORK / commit
-    if not source.exists():
-        subprocess.run(["git", "archive", "--output", folder / "release.zip", commit], check=True)
-        subprocess.run([sys.executable, "-m", "zipfile", "--extract", folder / "release.zip", source], check=True)
-    return source
-
-
 def judged_by(source: Path, draws: list[Draw], folder: Path) -> list[dict[str, dict]]:
     """For each draw, by policy, what released.py prints."""
     (folder / "draws").write_bytes(pickle.dumps([(draw.config, draw.test_share, draw.policies) for draw in draws]))
@@ -79,7 +69,7 @@ def rows(name: str, seeds: range, folder: Path) -> Iterator[list[str]]:
     draws = [setting.draw(seed) for seed in seeds]
     ours = judged_by(Path(__file__).parents[2], draws, folder)
     releases = [
-        kept(f"calibration/{commit}-{name}-{len(seeds)}", partial(judged_by, _source_of(commit, folder), draws, folder))
+        kept(f"calibration/{commit}-{name}-{len(seeds)}", partial(judged_by, source_of(commit), draws, folder))
         for commit in RELEASES.values()
     ]
     textbook = (

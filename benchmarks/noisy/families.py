@@ -180,7 +180,7 @@ class Marketplace(Family):
 
 @dataclass
 class Programme(Family):
-    """Weekly offers by a rule that sends too many, and explores a tenth of the time. Most of the 41 columns are idle."""
+    """Weekly offers by a rule that sends too many, and explores a tenth of the time. Most of 41 columns are idle."""
 
     actions = 4  # nothing, a newsletter, a small coupon, a large one
     levels = 5

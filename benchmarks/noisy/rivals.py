@@ -95,9 +95,10 @@ def _as_numbers(frame: pd.DataFrame) -> sparse.csr_matrix:
     """A constant, standardised numbers with indicators of the missing ones, and one-hot labels."""
     numbers, labels = frame.select_dtypes(exclude="category").astype(np.float32), frame.select_dtypes("category")
     numbers = numbers.join(numbers.loc[:, numbers.isna().any()].isna() * 1.0, rsuffix=" missing")
-    standardised = ((numbers - numbers.mean()) / numbers.std()).fillna(0).assign(constant=10.0)  # hardly penalised
+    standardised = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy(np.float32)
+    constant = np.full((len(frame), 1), 10, np.float32)  # so large that it is hardly penalised
     one_hot = [OneHotEncoder().fit_transform(labels)] if labels.shape[1] else []
-    return sparse.hstack([sparse.csr_matrix(standardised.to_numpy(np.float32)), *one_hot], "csr")
+    return sparse.hstack([sparse.csr_matrix(np.hstack([constant, standardised])), *one_hot], "csr")
 
 
 def boost(inputs: pd.DataFrame, target: np.ndarray, training: np.ndarray, held_out: np.ndarray) -> lightgbm.Booster:

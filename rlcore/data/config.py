@@ -180,6 +180,9 @@ class DataConfig(Settings):
     features: Names = Field([], description="Columns and globs, such as `usage_*`; `[]` for no context.")
     categorical: Names = Field([], description="Numeric features to read as labels.")
     encoding: dict[Name, Encoding] = Field({}, description="How to read a feature, by its name.")
+    sparse_lists: bool = Field(
+        False, description="Store a list with over 64 different labels as indices; true for the ensemble."
+    )
     history: HistoryConfig | None = Field(None, description="Earlier rows that the policy sees: `{steps: 3}`.")
     action: ActionColumns = Field(None, description="The action taken: a column, or a list of its parts' columns.")
     actions: Names | None = Field(

@@ -9,3 +9,4 @@ LABELS = 1_000_000
 CONFIG_BYTES = 1_000_000
 
 MEMORY = 2**30  # unless data.memory_limit says otherwise
+LIST_ENTRIES = 256  # that are read of a list that is stored as indices

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rlcore.data import values
 from rlcore.data.features.encoder import Encoder
-from rlcore.data.features.kinds import Label, Numbers
+from rlcore.data.features.kinds import Numbers
 from rlcore.data.hashing import hash_content
 from rlcore.data.store.store import Store
 
@@ -72,7 +72,7 @@ def variables_of(encoder: Encoder, matrix: np.ndarray, most: int) -> list[Variab
             block, missing = block[:, : len(feature.scalings)].copy(), block[:, len(feature.scalings) :]
             marked = feature.indicators
             block[:, marked] = np.where(missing[:, : len(marked)] > 0, np.nan, block[:, marked])
-        make = Variable.of_labels if isinstance(feature, Label) else Variable.of_numbers
+        make = Variable.of_labels if feature.is_indexed else Variable.of_numbers
         found += [make(feature.name, column) for column in block.T[: most - len(found)]]
         if len(found) == most:
             break

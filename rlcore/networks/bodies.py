@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rlcore.batch import Layout
 from rlcore.code import plugins
 from rlcore.errors import ConfigError
+from rlcore.networks.labels import LabelInputs
 from rlcore.settings import Settings
 
 
@@ -44,6 +45,8 @@ class Network(nn.Module):
 class Embed(nn.Module):
     """Encoded features as plain numbers [B, width]: few labels become one-hot, and many become an embedding.
 
+    A list that is stored as indices becomes the sum of its labels' embeddings.
+
     Args:
         layout: The columns of the encoded features.
         size: The length of an embedding, and the most labels that are one-hot.
@@ -52,42 +55,26 @@ class Embed(nn.Module):
         width: How many numbers it gives for each row.
     """
 
-    columns: Tensor
-    matches: Tensor
-    embedded: Tensor
-    offsets: Tensor
-
     def __init__(self, layout: Layout, size: int = 32) -> None:
         super().__init__()
-        labels = list(enumerate(layout.vocabularies, layout.numbers))
-        few = [(column, label) for column, count in labels if count <= size for label in range(count)]
-        many = [(column, count) for column, count in labels if count > size]
-        counts = torch.tensor([count for _, count in many], dtype=torch.long)
-        constants = {
-            "columns": torch.tensor([column for column, _ in few], dtype=torch.long),
-            "matches": torch.tensor([label for _, label in few], dtype=torch.float32),
-            "embedded": torch.tensor([column for column, _ in many], dtype=torch.long),
-            "offsets": counts.cumsum(0) - counts,
-        }
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
-        self.numbers, self.has_few, self.has_many = layout.numbers, bool(few), bool(many)
-        self.width = layout.numbers + len(few) + size * len(many)
-        if many:
-            table = torch.randn(int(counts.sum()), size) * 0.1
-            table[torch.cat([self.offsets, self.offsets + 1])] = 0  # unseen and missing may never be trained
+        self.numbers, self.labels = layout.numbers, LabelInputs(layout, most_one_hot=size)
+        self.width = layout.numbers + self.labels.one_hot_width + size * len(self.labels.first_columns)
+        if self.labels.table_rows:
+            table = torch.randn(self.labels.table_rows, size) * 0.1
+            firsts = self.labels.offsets
+            table[torch.cat([firsts, firsts + 1])] = 0  # unseen and missing may never be trained
             self.table = nn.Parameter(table)
 
     def forward(self, features: Tensor) -> Tensor:
         """`[B, width]` from `features` `[B, W]`."""
-        if not (self.has_few or self.has_many):
+        labels = self.labels
+        if not (labels.one_hot_width or labels.table_rows):
             return features
         parts = [features[:, : self.numbers]] if self.numbers else []
-        if self.has_few:
-            parts.append((features.index_select(1, self.columns) == self.matches).to(features.dtype))
-        if self.has_many:
-            rows = features.index_select(1, self.embedded).long() + self.offsets
-            parts.append(self.table.index_select(0, rows.flatten()).view(features.shape[0], -1))
+        if labels.one_hot_width:
+            parts.append(labels.one_hot(features))
+        if labels.table_rows:
+            parts.append(labels.vectors(features, self.table).flatten(1))
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
 

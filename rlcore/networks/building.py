@@ -20,5 +20,5 @@ def for_states_alone(blueprint: Blueprint) -> Blueprint:
     """With a single action, whose Q-value is the state's value."""
     changes: dict[str, object] = {"dueling": False}
     if isinstance(blueprint.config, EnsembleConfig):
-        changes |= {"advantages": blueprint.config.values, "pessimism": 0.0}
+        changes |= {"advantages": blueprint.config.values, "pessimism": 0.0, "propensity_term": False}
     return replace(blueprint, config=blueprint.config.replacing(**changes), actions=1)

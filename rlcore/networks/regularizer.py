@@ -22,6 +22,8 @@ class LogSample:
         mean_actions: The mean number of allowed actions in a row.
         id_columns: The label features that only name an episode.
         bootstraps: Whether any row has a discount above 0.
+        action_features: `[A, D]`, what named actions have in common: their parts, and smooth functions of any numbers.
+            None where they have nothing.
     """
 
     features: Tensor
@@ -32,6 +34,7 @@ class LogSample:
     mean_actions: float
     id_columns: Sequence[int] = ()
     bootstraps: bool = False
+    action_features: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class TrainingContext:
     Attributes:
         name: The network's name in `Trainer.modules`, such as `network` or `extras.actor`.
         sample: A `LogSample`.
-        steps: The length of the run.
+        steps: The length of the run, which ends there or at a multiple of it.
         log: As `Trainer.log`, under the tag `train/<network's name>/<name>`.
         held_out: Opens a block in eval mode, and gives the function from a batch to its whole objective. Within the
             block, the networks' weights must not change.

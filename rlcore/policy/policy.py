@@ -22,6 +22,8 @@ from rlcore.data.features.actions import LabelledActions
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.parts import as_table
 from rlcore.errors import ConfigError, DataError, option
+from rlcore.networks.ensemble.folding import folded
+from rlcore.policy.chooser import Chooser
 from rlcore.policy.history import lagged_values
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.row_values import as_plain, as_row
@@ -158,7 +160,7 @@ class Policy:
             seed = rng.getrandbits(63) if rng else None
             return Decision(**self.sample(row, seed, allowed=None if allowed is None else _ALLOWED).to_pylist()[0])
         with torch.inference_mode():
-            choice = model.chooser(State(torch.from_numpy(np.array([features], np.float32)), model.items), mask)
+            choice = self._folded_chooser(State(torch.from_numpy(np.array([features], np.float32)), model.items), mask)
         if model.chooser.is_greedy:
             return self._decision(int(choice.best), 1.0)
         probabilities = choice.probabilities[0].tolist()
@@ -181,6 +183,11 @@ class Policy:
 
     def _decision(self, place: int, propensity: float) -> Decision:
         return Decision(copy.copy(self._spellings[place]), propensity)  # an action in parts is a dict
+
+    @cached_property
+    def _folded_chooser(self) -> Chooser:
+        own = self._model.chooser
+        return Chooser(folded(own.network, self._model.items), own.imitator, own.bcq_threshold, own.config, own.prices)
 
     @cached_property
     def _spellings(self) -> list[Any]:

@@ -17,13 +17,14 @@ _FEWEST_ROWS = 50
 
 
 def count_unknown(encoder: Encoder, encoded: Matrix) -> np.ndarray:
-    """For each label feature, the rows that fell in the bucket of rare and unseen labels."""
+    """For each label input, the rows that fell in the bucket of rare and unseen labels."""
     return (encoded[:, encoder.layout.numbers :] == 0).sum(0)
 
 
 def warn_of_unknown(encoder: Encoder, counts: np.ndarray, rows: int) -> None:
-    labels = [feature for feature in encoder.features if isinstance(feature, Label)]
-    for label, count in zip(labels, counts, strict=True):
+    labels = encoder.indexed_features
+    for label, first in zip(labels, np.cumsum([0, *(label.width for label in labels)]), strict=False):
+        count = counts[first]  # a list goes by its first entry
         if label.labels and rows >= _FEWEST_ROWS and count > rows / 2:
             logger.warning(
                 "Feature %r has a label that the policy does not know in %.0f%% of the rows. It knows %s.",

@@ -1,4 +1,4 @@
 """The entry points `train`, `sweep`, `Experiment` and `load_policy`, which join the subpackages.
 
-It may import `data`, `evaluation`, `networks`, `policy` and `training`.
+It may import `code`, `data`, `evaluation`, `networks`, `policy` and `training`.
 """

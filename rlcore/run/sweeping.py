@@ -1,12 +1,16 @@
 """`rlcore.sweep`: train each combination, and pick one on the validation split."""
 
+import copy
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlcore.data.reading.frames import as_table
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError, DataError, DivergenceError, Error, FolderError
@@ -16,17 +20,20 @@ from rlcore.policy.policy import model_of
 from rlcore.run.config.config import Config, ConfigSource
 from rlcore.run.config.yaml_files import parse_yaml
 from rlcore.run.evaluate.evaluating import write_verdict
+from rlcore.run.evaluate.folds import fitting_folds
 from rlcore.run.fit.observers import Observer
+from rlcore.run.fit.processes import helpers_for, side_by_side
 from rlcore.run.fit.selection import Score, Selector
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads
 from rlcore.run.folder.curves import add_scalar_once
 from rlcore.run.folder.folder import RunFolder
-from rlcore.run.training import Run, run_training
+from rlcore.run.training import Run, prepare_run, run_training
 from rlcore.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 _MOST_TRIALS = 1000
+_TRIALS_AT_ONCE = 24  # whose prepared logs are held open
 _COMPARABLE_DATA_KEYS = ("data.features", "data.history", "data.categorical", "data.encoding", "data.action_features")
 
 
@@ -127,25 +134,13 @@ def sweep(
         logger.warning(
             "%s already holds a run, which stays as it is. The trials go in folders within it.", base.run.dir
         )
-    scorer, finished, failures = _Scorer(base), list[tuple[Score, Trial, Config]](), list[Exception]()
-    for at, trial in enumerate(trials, 1):
-        logger.info("Trial %d of %d: %s", at, len(trials), trial.settings)
-        try:
-            trial_config = Config.load(config, fixed | trial.settings | {"run.dir": str(trial.dir)})
-            run, setup = run_training(trial_config, Workers(), resume, overwrite, observers, judge=False)
-            score = scorer.score(run, setup)
-        except Exception as error:  # a user's trainer may raise anything
-            if not _lies_in_the_settings(error):
-                raise
-            trial.error = str(error) if isinstance(error, Error) else repr(error)
-            logger.warning("Trial %d failed: %s", at, trial.error)
-            failures.append(error)
-            continue
-        trial.value = score.value
-        add_scalar_once(RunFolder(trial.dir).tensorboard, setup.config.run.steps, "sweep/policy_value", score.value)
-        finished.append((score, trial, setup.config))
+    # A process that is forked cannot read a polars frame.
+    tables = {key: as_table(source) for key, source in _frames(base).items()}
+    runner, finished = _Runner(base, resume, overwrite, observers), list[tuple[Score, Trial, Config]]()
+    for start in range(0, len(trials), _TRIALS_AT_ONCE):
+        finished += runner.run(trials[start : start + _TRIALS_AT_ONCE], config, fixed | tables)
     if not finished:
-        raise failures[0]
+        raise runner.failures[0]
 
     score, best, best_config = max(finished, key=lambda scored: (scored[0].cautious_value, scored[0].value))
     clear = all(score.clearly_beats(other) for other, trial, _ in finished if trial is not best)
@@ -157,8 +152,60 @@ def sweep(
         if earlier.status():
             earlier.forget_results()
     with threads(best_config.run.threads or 1):
-        evaluation = write_verdict(RunFolder(best.dir), Setup(best_config), model_of(Run(best.dir).policy))
+        folder, setup = RunFolder(best.dir), Setup(best_config)
+        with fitting_folds(folder, setup) as folds:
+            evaluation = write_verdict(folder, setup, model_of(Run(best.dir).policy), folds())
     return Sweep(trials, best, clear, evaluation)
+
+
+def _frames(config: Config) -> dict[str, Any]:
+    """The tables in memory, by key path."""
+    catalogue = config.data.action_features
+    sources = {"data.path": config.data.path, "data.action_features.path": catalogue.path if catalogue else []}
+    return {key: source for key, source in sources.items() if not isinstance(source, list)}
+
+
+class _Runner:
+    """Trains trials, side by side unless observers must see one after another, and scores them."""
+
+    def __init__(self, base: Config, resume: bool, overwrite: bool, observers: Sequence[Observer]) -> None:
+        self._scorer, self._options, self._observers = _Scorer(base), (Workers(), resume, overwrite), observers
+        self.failures: list[Exception] = []
+
+    def run(
+        self, trials: list[Trial], config: ConfigSource, fixed: dict[str, Any]
+    ) -> Iterator[tuple[Score, Trial, Config]]:
+        prepared = []
+        for trial in trials:
+            with self._noting_failure(trial):
+                own = Config.load(config, fixed | trial.settings | {"run.dir": str(trial.dir)})
+                prepared.append((trial, prepare_run(own, *self._options)))
+        is_observed = self._observers or any(setup.config.run.observers for _, setup in prepared)
+        helpers = 0 if is_observed else min((helpers_for(setup) for _, setup in prepared), default=0)
+        with side_by_side([partial(self._train, setup) for _, setup in prepared], helpers) as waits:
+            for (trial, setup), wait in zip(prepared, waits, strict=True):
+                logger.info("%s: %s", trial.dir.name, trial.settings)
+                with self._noting_failure(trial):
+                    wait()
+                    score = self._scorer.score(Run(trial.dir), setup)
+                    trial.value, curves = score.value, RunFolder(trial.dir).tensorboard
+                    add_scalar_once(curves, setup.config.run.steps, "sweep/policy_value", score.value)
+                    yield score, trial, setup.config
+
+    def _train(self, setup: Setup) -> None:
+        # The copy takes the models that validation fits with it.
+        run_training(copy.copy(setup), *self._options, self._observers, judge=False)
+
+    @contextmanager
+    def _noting_failure(self, trial: Trial) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a user's trainer may raise anything
+            if not _lies_in_the_settings(error):
+                raise
+            trial.error = str(error) if isinstance(error, Error) else repr(error)
+            logger.warning("%s failed: %s", trial.dir.name, trial.error)
+            self.failures.append(error)
 
 
 def _lies_in_the_settings(error: Exception) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import html
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +12,21 @@ from typing import Any
 
 import torch
 
+from rlcore.code import plugins
 from rlcore.errors import ConfigError, Error, FolderError, option
 from rlcore.evaluation.result import Estimate, Evaluation
+from rlcore.policy.model import PolicyModel
 from rlcore.policy.policy import Policy
 from rlcore.policy.saving import damage_in, policy_digest, read_policy, reloading_fault, saved_choice, write_policy
 from rlcore.run.config.config import Config, ConfigSource, Overrides, read_saved
 from rlcore.run.config.identity import identity_of, logs_digest, require_same
 from rlcore.run.evaluate.evaluating import write_verdict
+from rlcore.run.evaluate.folds import fitting_folds
 from rlcore.run.fit.checkpoints import Checkpoint, Checkpoints
 from rlcore.run.fit.deployment import deployable_fit, kept_policy
 from rlcore.run.fit.fitting import Fit, fit
 from rlcore.run.fit.observers import Observer, load_observer
+from rlcore.run.fit.selection import fitting_nuisance_models
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads, threads_for
 from rlcore.run.folder.curves import add_warnings
@@ -93,13 +97,12 @@ def train(
     """
     config = Config.load(config, overrides)
     with join_workers(choose_device(config.run.device)) as workers:
-        return run_training(config, workers, resume, overwrite, observers, judge=config.run.evaluate)[0]
+        setup = prepare_run(config, workers, resume, overwrite)
+        return run_training(setup, workers, resume, overwrite, observers, judge=config.run.evaluate)
 
 
-def run_training(
-    config: Config, workers: Workers, resume: bool, overwrite: bool, observers: Sequence[Observer], judge: bool
-) -> tuple[Run, Setup]:
-    """Without `judge`, the test split stays untouched."""
+@threads(1)
+def prepare_run(config: Config, workers: Workers, resume: bool, overwrite: bool) -> Setup:
     folder = RunFolder(str(config.run.dir))
     saved = workers.from_leader(_saved_settings(folder) if resume and workers.leads else None)
     if resume and overwrite:
@@ -108,13 +111,25 @@ def run_training(
         _check(config, workers)
     if workers.leads:
         folder.require_usable(resume or overwrite)
+        for name in config.run.observers:
+            plugins.load(name)
+    with torch.random.fork_rng(devices=[]):
+        # Every worker asks for the store; the cache lets the first on each machine make it, while the others wait.
+        setup = Setup(config, saved=saved)
+    _check(setup.config, workers)
+    return setup
+
+
+def run_training(
+    setup: Setup, workers: Workers, resume: bool, overwrite: bool, observers: Sequence[Observer], judge: bool
+) -> Run:
+    """Without `judge`, the test split stays untouched."""
+    config, folder = setup.config, RunFolder(str(setup.config.run.dir))
+    if workers.leads:
         observers = [*observers, *map(load_observer, config.run.observers)]
     with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as stack:
         with threads(1):
-            # Every worker asks for the store; the cache lets the first on each machine make it, while the others wait.
-            setup = Setup(config, saved=saved)
-            _check(setup.config, workers)
-            config, trainer = setup.config, setup.trainer(workers)
+            trainer = setup.trainer(workers)
         stack.enter_context(threads(threads_for(trainer, config.run)))
         identity = identity_of(config, setup.store)
         checkpoint, finished, faults = None, False, []
@@ -125,7 +140,7 @@ def run_training(
             stack.enter_context(folder.locked())
             folder.require_usable(resume or overwrite)
             checkpoint, finished = _starting_point(folder, setup, identity, judge) if resume else (None, False)
-            if finished and not saved:
+            if finished and not setup.is_resumed:
                 folder.write_config(config, setup.reasons)
         checkpoint, finished, logs = workers.from_leader((checkpoint, finished, identity["logs"]))
         if logs != identity["logs"]:
@@ -133,10 +148,13 @@ def run_training(
 
         if finished:
             logger.info("%s is already finished.", folder.path)
-            return (_run_in(folder) if workers.leads else Run(folder.path)), setup
+            return _run_in(folder) if workers.leads else Run(folder.path)
         recorder = _begin(folder, setup, identity, observers, checkpoint) if workers.leads else None
+        folds = stack.enter_context(fitting_folds(folder, setup)) if judge else None
+        if config.run.evaluate and not config.data.split.folds:  # or the folds keep the cores busy
+            stack.enter_context(fitting_nuisance_models(setup))
         fitted = fit(setup, trainer, recorder, checkpoint)
-        return (_finish(folder, setup, identity, fitted, faults, judge) if fitted else Run(folder.path)), setup
+        return _finish(folder, setup, identity, fitted, faults, folds) if fitted else Run(folder.path)
 
 
 def _saved_settings(folder: RunFolder) -> dict[str, Any] | None:
@@ -170,11 +188,11 @@ def _starting_point(folder: RunFolder, setup: Setup, identity: dict, judge: bool
     if checkpoint is None and not status.get("finished"):
         return None, False
     require_same(checkpoint.facts["identity"] if checkpoint else _identity_in(folder, setup), identity, config)
-    if checkpoint and checkpoint.step > config.run.steps:
+    if checkpoint and checkpoint.step > max(config.run.steps, config.run.max_steps or 0):
         raise FolderError(
             f"run.steps is {config.run.steps:,}, but {folder.path} has already trained for {checkpoint.step:,}."
         )
-    has_ended = status.get("finished") and status["steps"] == config.run.steps
+    has_ended = status.get("finished") and _has_same_length(status, config)
     if has_ended and (damage := damage_in(folder.policy)):
         logger.warning("The policy in %s is damaged: %s.", folder.path, damage)
         has_ended = False
@@ -186,6 +204,10 @@ def _starting_point(folder: RunFolder, setup: Setup, identity: dict, judge: bool
             f"or afresh with {option('overwrite')}."
         )
     return checkpoint, bool(has_ended and (checkpoint is None or not judge or _has_verdict(folder, setup)))
+
+
+def _has_same_length(status: dict[str, Any], config: Config) -> bool:
+    return (status.get("steps"), status.get("max_steps")) == (config.run.steps, config.run.max_steps)
 
 
 def _has_verdict(folder: RunFolder, setup: Setup) -> bool:
@@ -213,19 +235,28 @@ def _begin(
 ) -> FolderRecorder:
     config, store = setup.config, setup.store
     folder.begin(config, setup.reasons, fresh=checkpoint is None)
-    if folder.status().get("steps") != config.run.steps:  # they were trained for the run's earlier length
+    if not _has_same_length(folder.status(), config):  # they were trained for the run's earlier length
         folder.forget_folds()
     logger.info(
-        "%s on %s transitions, for %s steps in all. To watch: tensorboard --logdir %s",
+        "%s on %s transitions, for %s steps%s. To watch: tensorboard --logdir %s",
         f"Resuming from step {checkpoint.step:,}" if checkpoint else "Training",
         f"{len(store.train):,}",
         f"{config.run.steps:,}",
+        f", or up to {config.run.max_steps:,}" if config.run.max_steps else " in all",
         folder.tensorboard,
     )
     return FolderRecorder(folder, config, identity, observers, checkpoint.step if checkpoint else 0)
 
 
-def _finish(folder: RunFolder, setup: Setup, identity: dict, fitted: Fit, faults: list[str], judge: bool) -> Run:
+def _finish(
+    folder: RunFolder,
+    setup: Setup,
+    identity: dict,
+    fitted: Fit,
+    faults: list[str],
+    folds: Callable[[], list[PolicyModel]] | None,
+) -> Run:
+    """With `folds`, which gives the policies of any folds, it also writes the verdict."""
     can_reuse_costs = setup.config.policy.budget and folder.status().get("policy") == policy_digest(folder.policy)
     fitted = deployable_fit(setup, fitted, earlier=kept_policy(folder.policy) if can_reuse_costs else None)
     for warning in fitted.warnings:
@@ -235,6 +266,7 @@ def _finish(folder: RunFolder, setup: Setup, identity: dict, fitted: Fit, faults
     write_policy(fitted.policy, folder.policy)
     outcome = {
         "steps": setup.config.run.steps,
+        "max_steps": setup.config.run.max_steps,
         "shipped_step": fitted.step,
         "logs": logs_digest(setup.store),
         "policy": policy_digest(folder.policy),
@@ -243,8 +275,8 @@ def _finish(folder: RunFolder, setup: Setup, identity: dict, fitted: Fit, faults
         "validation_value": asdict(fitted.validation_value) if fitted.validation_value else None,
     }
     folder.set_status(finished=False, **outcome)  # the report shows the warnings
-    if judge:
-        write_verdict(folder, setup, fitted.policy)
+    if folds:
+        write_verdict(folder, setup, fitted.policy, folds())
     folder.set_status(finished=True, **outcome)
     run = _run_in(folder)
     vars(run)["policy"] = Policy(fitted.policy)  # it stays this run's, even if a later one takes the folder

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlcore.batch import Batch
+from rlcore.data.features.action_parts import shared_features
 from rlcore.data.store.coverage import episode_ids, is_small_world
 from rlcore.data.store.transitions import Transitions
 from rlcore.networks.building import q_network
@@ -49,6 +50,7 @@ def sample_logs(transitions: Transitions, returns: LoggedReturns) -> LogSample:
     at_once = int(np.clip(at_once, _FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE))
     rows = _some_of(rows, _MOST_BATCHES * at_once)
     pieces = np.array_split(rows, math.ceil(len(rows) / at_once))
+    shared = shared_features(store.codec.actions)
     return LogSample(
         features=torch.from_numpy(store.state[seen]),
         returns=torch.from_numpy(_some_of(returns.typical.numpy(), 2**15)).float(),
@@ -58,6 +60,7 @@ def sample_logs(transitions: Transitions, returns: LoggedReturns) -> LogSample:
         mean_actions=float(store.actions.offer_sizes(rows).mean()),
         id_columns=episode_ids(store),
         bootstraps=bool(returns.discount.any()),
+        action_features=None if shared is None else torch.from_numpy(shared),
     )
 
 
@@ -79,6 +82,14 @@ class Task:
     compile: bool = False
     workers: Workers = field(default_factory=Workers)
     holds_test_rows: Callable[[Tensor], bool] | None = None  # of a batch's index
+    max_steps: int = 0  # the run may double its `steps` again and again, up to this
+
+    def length_after(self, steps_done: int) -> int:
+        """The length of a run that goes on after so many steps."""
+        length = self.steps
+        while length <= steps_done and 2 * length <= self.max_steps:
+            length *= 2
+        return length
 
     def new_network(self, head: Head, scale: ValueScale, blueprint: Blueprint | None = None) -> QNetwork:
         network = q_network(blueprint or self.blueprint, head, scale)

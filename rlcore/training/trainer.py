@@ -118,11 +118,12 @@ class Trainer:
         raise ConfigError(f"{type(self).__name__} must define compute_loss.")
 
     def mean_of_target(self, target: Tensor) -> Tensor | None:
-        """The mean return `[B]` that `target` stands for. Defining it opts into two of the ensemble's terms.
+        """The mean return `[B]` that `target` stands for. Defining it opts into more of the ensemble's terms.
 
         It declares that each row's loss only fits the logged action's value, or its distribution, to the target. Then
-        noisy states count for less, and a distribution's mean gets a squared error of its own. A subclass that
-        overrides `compute_target`, `compute_loss`, `build_head` or `build_network` does not inherit it.
+        noisy states count for less, rows are weighted by their propensities, a distribution's mean gets a squared
+        error of its own, and the run may go on while its held-out error falls. A subclass that overrides
+        `compute_target`, `compute_loss`, `build_head` or `build_network` does not inherit it.
         """
         return None
 
@@ -157,7 +158,7 @@ class Trainer:
     @property
     def learning_rate(self) -> float:
         """The rate of the coming step, for a parameter group that began at `config.lr`."""
-        return self.config.learning_rate(self.steps_done, self.task.steps)
+        return self.config.learning_rate(self.steps_done, self.task.length_after(self.steps_done))
 
     @property
     def loss_unit(self) -> float:

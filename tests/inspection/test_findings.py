@@ -154,7 +154,7 @@ def test_flags_that_together_give_away_the_reward():
 def test_free_text_is_not_left_as_labels():
     random, words = (
         np.random.default_rng(0),
-        np.array("the parcel was late broken fine and I want my money back".split()),
+        ["the", "parcel", "was", "late", "broken", "and", "I", "want", "my", "money", "back"],
     )
     notes = [" ".join(random.choice(words, 5)) if at % 4 else "all is well" for at in range(2000)]
     assert "list of words" in only_warning(trial().assign(note=notes), features=["score", "note"])

@@ -212,7 +212,7 @@ def fit_codec(
     """The codec, fitted on the rows whose indices are in `training`, and any catalogue's encoded items."""
     overrides = _overrides(config, roles)
     sample = _sampler(rows, training, overrides)
-    encoder = Encoder.fit(roles.features, sample, overrides, Encoding())
+    encoder = Encoder.fit(roles.features, sample, overrides, Encoding(), config.sparse_lists)
     actions, items = _fit_actions(survey, sample, config, warnings)
     names = {".".join(feature.path[:end]) for feature in encoder.features for end in range(1, len(feature.path) + 1)}
     names |= {

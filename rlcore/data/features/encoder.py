@@ -22,7 +22,7 @@ def lagged(column: str, lag: int) -> str:
 
 
 def _in_order(features: Iterable[Any]) -> list[Any]:
-    return sorted(features, key=lambda feature: isinstance(feature, Label))
+    return sorted(features, key=lambda feature: feature.is_indexed)
 
 
 def _renamed(feature: Any, column: str) -> Any:
@@ -36,12 +36,17 @@ class Encoder(BaseModel):
 
     @classmethod
     def fit(
-        cls, columns: list[str], sample: Callable[[str], pa.Array], overrides: Mapping[str, Encoding], rule: Encoding
+        cls,
+        columns: list[str],
+        sample: Callable[[str], pa.Array],
+        overrides: Mapping[str, Encoding],
+        rule: Encoding,
+        sparse_lists: bool = False,
     ) -> Self:
         features: list[Numbers | Bag | Label] = []
         width = 0
         for column in columns:
-            found = list(fit_column([column], sample(column), overrides, rule))
+            found = list(fit_column([column], sample(column), overrides, rule, sparse_lists))
             features += found
             width += sum(feature.width for feature in found)
             if width > limits.FEATURE_WIDTH:
@@ -97,10 +102,17 @@ class Encoder(BaseModel):
     def layout(self) -> Layout:
         if not self.features:
             return Layout(1)  # a network needs an input, so it gets a constant
-        numbers = sum(feature.width for feature in self.features if not isinstance(feature, Label))
-        vocabularies = tuple(len(feature.labels) + 2 for feature in self.features if isinstance(feature, Label))
         origins = [self._origin(feature.path[0]) for feature in self.features for _ in range(feature.width)]
-        return Layout(numbers, vocabularies, *zip(*origins, strict=True))
+        labels = [feature for feature in self.indexed_features for _ in range(feature.width)]
+        columns, lags = zip(*origins, strict=True)
+        vocabularies = tuple(len(feature.labels) + 2 for feature in labels)
+        return Layout(
+            len(origins) - len(labels), vocabularies, columns, lags, tuple(feature.width for feature in labels)
+        )
+
+    @property
+    def indexed_features(self) -> list[Bag | Label]:
+        return [feature for feature in self.features if isinstance(feature, Bag | Label) and feature.is_indexed]
 
     @cached_property
     def spans(self) -> list[slice]:

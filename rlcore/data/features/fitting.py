@@ -30,11 +30,13 @@ from rlcore.errors import DataError, listing
 
 logger = logging.getLogger(__name__)
 _KNOTS = 65
+_MOST_MULTI_HOT = 64
+_WHOLE_LISTS = 0.99  # the share that a sparse list's inputs hold to their end
 _CANDIDATES = "_multi"  # the field of Vowpal Wabbit's context that describes the actions, and not the state
 
 
 def fit_column(
-    path: list[str], sample: pa.Array, overrides: Mapping[str, Encoding], rule: Encoding
+    path: list[str], sample: pa.Array, overrides: Mapping[str, Encoding], rule: Encoding, sparse_lists: bool = False
 ) -> Iterator[Numbers | Bag | Label]:
     """The features in one column; `rule` holds for its leaves unless `overrides` names them."""
     name = ".".join(path)
@@ -47,9 +49,9 @@ def fit_column(
     elif t.is_struct(sample.type) or t.is_map(sample.type):
         _refuse_sparse_vectors(name, sample)
         for key in _frequent_keys(sample, rule.max_keys):
-            yield from fit_column([*path, key], field_of(sample, key), overrides, rule)
+            yield from fit_column([*path, key], field_of(sample, key), overrides, rule, sparse_lists)
     elif t.is_list(sample.type):
-        yield _fit_list(path, sample, rule)
+        yield _fit_list(path, sample, rule, sparse_lists)
     elif (kind := rule.kind or guess_kind(name, sample)) == "label":
         labels = _frequent_labels(sample, rule)
         constant = pc.count_distinct(values.as_text(sample), "all").as_py() <= 1
@@ -134,7 +136,7 @@ def _frequent_labels(sample: pa.Array, rule: Encoding) -> list[str]:
     return sorted(tally["values"][: rule.max_labels].to_pylist())
 
 
-def _fit_list(path: list[str], sample: pa.Array, rule: Encoding) -> Numbers | Bag:
+def _fit_list(path: list[str], sample: pa.Array, rule: Encoding, sparse_lists: bool) -> Numbers | Bag:
     vectors, inner = sample, []
     while is_list_of_lists(vectors.type):
         inner.append(_usual_length(values.entries(vectors)[1]))
@@ -147,12 +149,23 @@ def _fit_list(path: list[str], sample: pa.Array, rule: Encoding) -> Numbers | Ba
             "out."
         )
     if are_labels:
-        labels = _frequent_labels(flat, rule.model_copy(update={"max_labels": min(rule.max_labels, rule.max_keys)}))
-        return Bag(path=path, labels=labels)
+        return _fit_bag(path, vectors, rule, sparse_lists)
     size = _usual_length(vectors)
     if size > limits.FEATURE_WIDTH:
         raise DataError(f"Column {path[0]!r} has vectors of {size:,} values; the limit is {limits.FEATURE_WIDTH:,}.")
     return _fit_numbers(Numbers(path=path, kind="vector", scalings=[Scaling()] * size, inner=inner), sample, rule)
+
+
+def _fit_bag(path: list[str], sample: pa.Array, rule: Encoding, sparse_lists: bool) -> Bag:
+    lengths, flat = values.entries(sample)
+    limited = rule.model_copy(update={"max_labels": min(rule.max_labels, rule.max_keys)})
+    labels = _frequent_labels(flat, limited)
+    if not sparse_lists or len(labels) <= _MOST_MULTI_HOT:
+        return Bag(path=path, labels=labels)
+    if "max_keys" not in rule.model_fields_set:  # its default is for an input of each label
+        labels = _frequent_labels(flat, rule)
+    length = np.quantile(lengths[lengths > 0], _WHOLE_LISTS, method="higher")
+    return Bag(path=path, labels=labels, length=int(np.clip(length, 2, limits.LIST_ENTRIES)))
 
 
 def _usual_length(column: pa.Array) -> int:

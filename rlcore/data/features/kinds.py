@@ -29,6 +29,11 @@ class Feature(BaseModel):
     def name(self) -> str:
         return ".".join(self.path)
 
+    @property
+    def is_indexed(self) -> bool:
+        """Whether its inputs are indices into a vocabulary, and not numbers."""
+        return False
+
     def leaf(self, column: pa.Array, report: Report) -> pa.Array:
         for key in self.path[1:]:
             if is_list_of_structs(column.type):
@@ -226,25 +231,46 @@ class Numbers(Feature):
 
 
 class Bag(Feature):
-    """A list of labels: one input for each known label, and one for all the others."""
+    """A list of labels: one input for each known label, and one for all the others.
+
+    With a `length`, the inputs are instead the list's first entries, each indexed as a `Label` is.
+    """
 
     kind: Literal["bag"] = "bag"
     labels: list[str]
+    length: int = 0
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.length > 0
 
     @property
     def width(self) -> int:
-        return len(self.labels) + 1
+        return self.length or len(self.labels) + 1
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pa.array(self.labels, pa.string())
 
     def describe(self) -> str:
-        return f"list of labels ({len(self.labels)} known)"
+        return f"list of labels ({len(self.labels)} known{f', its first {self.length} entries' * self.is_indexed})"
 
     def encode(self, column: pa.Array, out: Matrix, report: Report) -> None:
-        out[:] = 0
+        out[:] = self.is_indexed  # a place past the list's end is missing
         if not pa.types.is_list(column.type) or values.is_nested(column.type.value_type):
             return self._wrong_shape(column, report, "a list of labels")
         lengths, flat = values.entries(column)
-        present = ~values.is_null(values.as_text(flat))
-        out[values.index_in(flat, pa.array(self.labels, pa.string()))[present], values.owners(lengths)[present]] = 1
+        found, rows, present = (
+            values.index_in(flat, self._known),
+            values.owners(lengths),
+            ~values.is_null(values.as_text(flat)),
+        )
+        if self.is_indexed:
+            places = values.positions(lengths)
+            kept = present & (places < self.length)
+            out[places[kept], rows[kept]] = np.where(found >= 0, found + 2, 0)[kept]
+        else:
+            out[found[present], rows[present]] = 1
 
     def encode_one(self, value: Any) -> None:
         return None
@@ -256,6 +282,10 @@ class Label(Feature):
     kind: Literal["label"] = "label"
     labels: list[str]
     stored_as: Literal["text", "integer", "float", "boolean"] = "text"
+
+    @property
+    def is_indexed(self) -> bool:
+        return True
 
     @property
     def width(self) -> int:

@@ -11,6 +11,7 @@ from rlcore.data.values import distinct
 
 _MOST_ROWS = 2**20
 _ID_SHARE = 0.5  # of the rows
+_RARE_WEIGHTS = 0.002  # of the rows
 _HANDFUL, _MANY_VISITS = 16, 10
 
 
@@ -38,10 +39,29 @@ def untried_share(store: Store) -> float:
     return max(0.0, 1 - tried / float(store.actions.offer_sizes(rows[np.unique(keys, return_index=True)[1]]).sum()))
 
 
+def distinct_states(store: Store) -> int:
+    """In the training split, or in the first rows of a large one."""
+    return len(distinct(state_keys(store, _some_training_rows(store))))
+
+
 def is_small_world(store: Store) -> bool:
     """Whether the training split's states are a handful, or are each seen many times."""
+    return distinct_states(store) <= max(_HANDFUL, len(_some_training_rows(store)) / _MANY_VISITS)
+
+
+def largest_weight(store: Store) -> float | None:
+    """Of an action's mean propensity over a row's own, in all but the rarest training rows.
+
+    None where the logs have no propensities, or each action's is always the same multiple of a uniform choice's.
+    """
+    if store.propensity is None:
+        return None
     rows = _some_training_rows(store)
-    return len(distinct(state_keys(store, rows))) <= max(_HANDFUL, len(rows) / _MANY_VISITS)
+    items = store.actions.logged_items(rows) if store.codec.labels else np.zeros(len(rows), np.int64)
+    ratio = store.propensity[rows] * store.actions.offer_sizes(rows)
+    usual = (np.bincount(items, ratio) / np.bincount(items).clip(min=1))[items]
+    weights = usual / ratio
+    return None if np.allclose(weights, 1, atol=0.01) else float(np.quantile(weights, 1 - _RARE_WEIGHTS))
 
 
 def episode_ids(store: Store) -> list[int]:
@@ -58,7 +78,7 @@ def episode_ids(store: Store) -> list[int]:
         episodes_with = np.bincount(labels[begins], minlength=labels.max() + 1)
         return not (changes & ~begins).any() and (episodes_with[labels] == 1).mean() > _ID_SHARE
 
-    labels = range(layout.numbers, layout.width)
+    labels = [column for column, length in enumerate(layout.lengths, layout.numbers) if length == 1]
     ids = list(filter(names_episodes, labels))
     in_history = {
         at for column in ids for at in layout.places(column=layout.columns[column]) if layout.steps and layout.lags[at]

@@ -22,19 +22,22 @@ class Question:
 
 @dataclass(frozen=True)
 class Flag:
-    """Whether the input at `place` has this `value`."""
+    """Whether any of the inputs at `places` has this `value`."""
 
-    place: int
+    places: slice
     value: float
     holds: str
     fails: str
 
+    def answers(self, states: Matrix) -> Mask:
+        return (states[:, self.places] == self.value).any(1)
+
     def read(self, states: Matrix) -> Matrix:
         """0 where it holds, which a tree puts first."""
-        return (states[:, self.place] != self.value).astype(np.float32)
+        return (~self.answers(states)).astype(np.float32)
 
     def question(self, states: Matrix, threshold: float, with_missing: bool) -> Question:
-        return Question(self.holds, self.fails, lambda states: states[:, self.place] == self.value)
+        return Question(self.holds, self.fails, self.answers)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def columns_of(encoder: Encoder, states: Matrix) -> Iterator[Column]:
         if isinstance(feature, Label):
             yield from _labels(feature, span.start, states)
         elif isinstance(feature, Bag):
-            yield from _members(feature, span.start, states)
+            yield from _members(feature, span, states)
         else:
             yield from _numbers(feature, span.start)
 
@@ -96,14 +99,19 @@ def _labels(feature: Label, place: int, states: Matrix) -> Iterator[Flag]:
     for code in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
         or_missing = ", or is missing" if counts[1] and code != 1 else ""
         fails = f"{feature.name} is not {names[code]}{or_missing}"
-        yield Flag(place, code, f"{feature.name} is {names[code]}", fails)
+        yield Flag(slice(place, place + 1), code, f"{feature.name} is {names[code]}", fails)
 
 
-def _members(feature: Bag, start: int, states: Matrix) -> Iterator[Flag]:
-    counts = states[:, start : start + len(feature.labels)].sum(0)
+def _members(feature: Bag, span: slice, states: Matrix) -> Iterator[Flag]:
+    if feature.is_indexed:
+        counts = np.bincount(states[:, span].astype(np.int64).ravel(), minlength=2)[2:]
+    else:
+        counts = states[:, span][:, : len(feature.labels)].sum(0)
     for at in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
-        label = feature.labels[at]
-        yield Flag(start + at, 1, f"{feature.name} has {label}", f"{feature.name} lacks {label}")
+        places, value = (span, at + 2) if feature.is_indexed else (slice(span.start + at, span.start + at + 1), 1)
+        yield Flag(
+            places, value, f"{feature.name} has {feature.labels[at]}", f"{feature.name} lacks {feature.labels[at]}"
+        )
 
 
 def _numbers(feature: Numbers, start: int) -> Iterator[Number]:

@@ -22,7 +22,7 @@ from rlcore.networks.ensemble.shrinkage import Penalty
 _PENALTY = 0.2
 
 
-class _Classifier(nn.Module):
+class BehaviourClassifier(nn.Module):
     def __init__(self, covariates: Covariates, rows: Indices) -> None:
         super().__init__()
         store, in_store = covariates.store, covariates.logged.rows[rows]
@@ -50,7 +50,7 @@ class _Classifier(nn.Module):
 
 
 def behaviour_probabilities(fitting: CrossFitting) -> ActionProbabilities:
-    covariates, folds = fitting.covariates, fitting.folds(_Classifier)
+    covariates, folds = fitting.covariates, fitting.folds(BehaviourClassifier)
     fold_of_row = np.empty(len(covariates.logged), np.int64)
     for at, fold in enumerate(folds):
         fold_of_row[fold.own] = at

@@ -1,7 +1,7 @@
 """The one routine by which each judged row gets a model that never saw it (Chernozhukov et al., 2018)."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -34,7 +34,7 @@ class CrossFitting:
     def __init__(self, store: Store, logged: Episodes, training: "CrossFitting | None" = None) -> None:
         self._training = training if training and training.can_stand_for(logged) else None
         self.covariates: Covariates = Covariates(store, logged, self._training.covariates if self._training else None)
-        self._fitted: dict[Callable, Any] = {}
+        self._fitted: dict[Callable, Callable[[], Any]] = {}
 
     def can_stand_for(self, other: Episodes) -> bool:
         """Whether these episodes give the same covariates as the `other`, and as many rows as one of its folds."""
@@ -49,10 +49,16 @@ class CrossFitting:
             return [Fold(np.arange(len(logged)), self._training._fit_once(fit))]
         return [Fold(own, self._fit(fit, others)) for own, others in split_groups(logged, 2)]
 
+    def fit_on_all(self, fit: Callable[[Covariates, Indices], Fitted]) -> Fitted:
+        return self._fit(fit, np.arange(len(self.covariates.logged)))
+
+    def expect(self, fit: Callable[[Covariates, Indices], Fitted], result: Callable[[], Fitted]) -> None:
+        """`result` gives what `fit_on_all(fit)` would. It is called when that is first needed."""
+        self._fitted.setdefault(fit, cache(result))
+
     def _fit_once(self, fit: Callable[[Covariates, Indices], Fitted]) -> Fitted:
-        if fit not in self._fitted:
-            self._fitted[fit] = self._fit(fit, np.arange(len(self.covariates.logged)))
-        return self._fitted[fit]
+        self.expect(fit, partial(self.fit_on_all, fit))
+        return self._fitted[fit]()
 
     def _fit(self, fit: Callable[[Covariates, Indices], Fitted], rows: Indices) -> Fitted:
         most = min(_MOST_ROWS_IN_A_FIT, _MOST_VALUES_IN_A_FIT // self.covariates.layout.width)

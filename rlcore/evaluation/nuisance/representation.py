@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcore.batch import Layout
+from rlcore.data.features.codec import Codec
 from rlcore.evaluation.arrays import Floats, Indices, pieces
 from rlcore.evaluation.sample.covariates import Covariates
 from rlcore.functional.returns import reverse_scan
@@ -66,7 +67,7 @@ class Representation(nn.Module):
     def __init__(self, covariates: Covariates, rows: Indices) -> None:
         """It is fitted on these `rows`, which are whole episodes."""
         super().__init__()
-        self._store, logged = covariates.store, covariates.logged
+        self._item_features, logged = covariates.store.actions.features, covariates.logged
         self._is_sequential = logged.is_sequential
         self._discount = torch.from_numpy(logged.censored_discount[rows]).float()
         self._weight = torch.from_numpy(logged.weight[rows]).float()
@@ -80,14 +81,13 @@ class Representation(nn.Module):
         with seeded():
             features = covariates(rows)
             self.mlps = batched_mlp_for(covariates, features, _SHARP)
-            self.item = self._item_vectors()
+            self.item = self._item_vectors(covariates.store.codec)
             width = self.actions(covariates.items[:1]).shape[1]
             self.weight = nn.Parameter(0.03 * torch.randn(len(_SHARP), targets.shape[1] * width, HIDDEN[-1]))
             self.bias = nn.Parameter(torch.zeros(len(_SHARP), targets.shape[1] * width, 1))
             self._fit(features, covariates.items[rows], self._standardised(targets))
 
-    def _item_vectors(self) -> nn.Module:
-        codec = self._store.codec
+    def _item_vectors(self, codec: Codec) -> nn.Module:
         count = len(codec.labels)
         if 0 < count <= _MOST_ONE_HOT_ACTIONS:
             return nn.Embedding.from_pretrained(torch.eye(count) - 1 / count)
@@ -97,7 +97,7 @@ class Representation(nn.Module):
 
     def actions(self, items: Indices) -> Tensor:
         """g(a), [items, D]"""
-        features = self._store.actions.features
+        features = self._item_features
         if isinstance(self.item, BatchedMLP) and features is not None:
             vectors = self.item(torch.from_numpy(features[items]))[0].T
         else:

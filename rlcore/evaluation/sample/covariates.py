@@ -45,7 +45,8 @@ class Covariates:
     @cached_property
     def layout(self) -> Layout:
         vocabularies = tuple(count for _, layout in self._encoded for count in layout.vocabularies)
-        return Layout(self.feature_numbers.stop, vocabularies)
+        lengths = tuple(length for _, layout in self._encoded for length in layout.lengths)
+        return Layout(self.feature_numbers.stop, vocabularies, lengths=lengths)
 
     @cached_property
     def id_columns(self) -> list[int]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rlcore.batch import Layout
 from rlcore.networks.ensemble.piecewise_linear import PiecewiseLinear
 from rlcore.networks.ensemble.shrinkage import GroupLasso, Penalty, Ridge, scale_gradient
+from rlcore.networks.labels import LabelInputs
 
 _ONE_HOT_LABELS = 32  # a feature with more is embedded
 _EMBEDDED_VALUES = 2**14  # for one MLP, so that an id-like column cannot slow every step down
@@ -19,37 +20,36 @@ _MOST_BINS, _MOST_BINS_IN_ALL = 8, 320  # of one number's encoding, and of all n
 class BatchedMLP(nn.Module):
     """One network for each entry of `sharp`, from encoded features [B, W] to activations [MLPs, H, B].
 
-    A sharp MLP also sees each number in a piecewise-linear encoding, whose saved tensors are named `ramp_*`.
+    A sharp MLP also sees each number in a piecewise-linear encoding, whose saved tensors are named `ramp_*`. For a
+    `dense` one, all inputs are one group of the lasso, and so are all embedded labels.
+    A `linear` one has no activation function.
     """
 
-    columns: Tensor
-    matches: Tensor
-    embedded: Tensor
-    offsets: Tensor
     sharp: Tensor
+    is_dense: Tensor
+    linear: Tensor
     ramp_slopes: Tensor
     ramp_offsets: Tensor
 
-    def __init__(self, layout: Layout, sharp: Sequence[bool], hidden: Sequence[int], embedding: int) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        sharp: Sequence[bool],
+        hidden: Sequence[int],
+        embedding: int,
+        dense: Sequence[bool] = (),
+        linear: Sequence[bool] = (),
+    ) -> None:
         super().__init__()
-        labels = list(enumerate(layout.vocabularies, layout.numbers))
-        few = [(column, label) for column, count in labels if count <= _ONE_HOT_LABELS for label in range(count)]
-        many = [(column, count) for column, count in labels if count > _ONE_HOT_LABELS]
-        counts = torch.tensor([count for _, count in many], dtype=torch.long)
+        self.labels = labels = LabelInputs(layout, _ONE_HOT_LABELS)
         bins = min(_MOST_BINS, _MOST_BINS_IN_ALL // layout.numbers) if any(sharp) and layout.numbers else 0
         bins = bins if bins > 1 else 0
-        constants = {
-            "columns": torch.tensor([column for column, _ in few], dtype=torch.long),
-            "matches": torch.tensor([label for _, label in few], dtype=torch.float32)[:, None],
-            "embedded": torch.tensor([column for column, _ in many], dtype=torch.long),
-            "offsets": (counts.cumsum(0) - counts)[:, None],
-            "sharp": torch.tensor([at for at, is_sharp in enumerate(sharp) if is_sharp], dtype=torch.long),
-        }
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
-        self.count, self.numbers, self.has_few, self.bins = len(sharp), layout.numbers, bool(few), bins
+        self.register_buffer("sharp", torch.tensor(sharp).nonzero()[:, 0], persistent=False)
+        self.register_buffer("is_dense", torch.tensor(dense or [False] * len(sharp)).view(-1, 1, 1), persistent=False)
+        self.register_buffer("linear", torch.tensor(linear).nonzero()[:, 0], persistent=False)
+        self.count, self.numbers, self.bins = len(sharp), layout.numbers, bins
 
-        width, inputs = hidden[0], layout.numbers + len(few)
+        width, inputs = hidden[0], layout.numbers + labels.one_hot_width
         spread = 0.6 * layout.width**-0.5
         self.entry = nn.Parameter(spread * torch.randn(self.count, width, inputs)) if inputs else None
         self.entry_bias = nn.Parameter(0.3 * torch.randn(self.count, width, 1))
@@ -58,10 +58,11 @@ class BatchedMLP(nn.Module):
             self.register_buffer(name, torch.zeros(bins, layout.numbers, 1), persistent=bool(bins))
         self.place_bins(torch.randn(1024, layout.numbers))
         self.table, self.table_entry = None, None
-        if many:
-            size = min(embedding, max(2, _EMBEDDED_VALUES // int(counts.sum())))
-            self.table = nn.Parameter(torch.zeros(int(counts.sum()), self.count, size))
-            self.table_entry = nn.Parameter(size**-0.5 * torch.randn(self.count, width, size * len(many)))
+        if labels.table_rows:
+            size = min(embedding, max(2, _EMBEDDED_VALUES // labels.table_rows))
+            self.table = nn.Parameter(torch.zeros(labels.table_rows, self.count, size))
+            entry = torch.randn(self.count, width, size * len(labels.first_columns))
+            self.table_entry = nn.Parameter(size**-0.5 * entry)
         shapes = list(pairwise(hidden))
         self.weights = nn.ParameterList(
             before**-0.5 * torch.randn(self.count, after, before) for before, after in shapes
@@ -79,7 +80,7 @@ class BatchedMLP(nn.Module):
     def ignore(self, columns: Sequence[int]) -> None:
         """Cut these embedded columns off for good: with vectors and weights both 0, neither gets a gradient."""
         if self.table_entry is not None:
-            ignored = torch.isin(self.embedded, torch.tensor(columns, dtype=torch.long))
+            ignored = torch.tensor([column in columns for column in self.labels.first_columns])
             self.table_entry.unflatten(2, (len(ignored), -1))[:, :, ignored] = 0
 
     def input_norms(self) -> Tensor:
@@ -92,30 +93,31 @@ class BatchedMLP(nn.Module):
         return squares.sqrt()
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = F.hardswish(self._first_layer(features.T.contiguous()))
+        hidden = self._activation(self._first_layer(features))
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            hidden = F.hardswish(torch.baddbmm(bias, weight, hidden))
+            hidden = self._activation(torch.baddbmm(bias, weight, hidden))
         return hidden
 
+    def _activation(self, total: Tensor) -> Tensor:
+        hidden, linear = F.hardswish(total), self.linear
+        return hidden.index_copy_(0, linear, total.index_select(0, linear)) if len(linear) else hidden
+
     def _first_layer(self, features: Tensor) -> Tensor:
-        """From features [W, B]."""
-        numbers = features[: self.numbers]
+        numbers = features[:, : self.numbers].T
         total: Tensor = self.entry_bias
         if self.entry is not None:
             inputs = numbers
-            if self.has_few:  # doubled, to be about as far apart as the two sides of a standardised number
-                one_hot = (features.index_select(0, self.columns) == self.matches).to(features.dtype)
-                inputs = torch.cat([numbers, 2 * one_hot])
+            if self.labels.one_hot_width:  # doubled, to be about as far apart as the two sides of a standardised number
+                inputs = torch.cat([numbers, 2 * self.labels.one_hot(features).T])
             total = torch.addmm(self.entry_bias.view(-1, 1), self.entry.flatten(0, 1), inputs)
             total = total.unflatten(0, (self.count, -1))
         if self.ramp_entry is not None:
-            encoded = PiecewiseLinear(self.ramp_slopes, self.ramp_offsets)(numbers)
+            encoded = PiecewiseLinear(self.ramp_slopes, self.ramp_offsets)(numbers.contiguous())
             stepped = (self.ramp_entry.flatten(0, 1) @ encoded).unflatten(0, (len(self.ramp_entry), -1))
             total = total.index_add(0, self.sharp, stepped)
         if self.table is not None and self.table_entry is not None:
-            labels = features.index_select(0, self.embedded).long() + self.offsets
-            vectors = self.table.index_select(0, labels.flatten()).unflatten(0, labels.shape)
-            vectors = vectors.permute(2, 0, 3, 1).flatten(1, 2)
+            vectors = self.labels.vectors(features, self.table.flatten(1)).unflatten(2, (self.count, -1))
+            vectors = vectors.permute(2, 1, 3, 0).flatten(1, 2)
             total = torch.baddbmm(total, self.table_entry, vectors)
         return total
 
@@ -123,11 +125,12 @@ class BatchedMLP(nn.Module):
         """`strengths` is [MLPs, 1, 1]. The lasso drops idle inputs and labels, and biases are free."""
         found: list[Penalty] = [Ridge(weight, strengths) for weight in self.weights]
         if self.entry is not None:
-            found.append(GroupLasso(self.entry, strengths))
+            found.append(GroupLasso(self.entry, strengths, self.is_dense))
         if self.ramp_entry is not None:
-            found.append(GroupLasso(self.ramp_entry, strengths.index_select(0, self.sharp)))
+            found.append(GroupLasso(self.ramp_entry, strengths[self.sharp], self.is_dense[self.sharp]))
         if self.table is not None and self.table_entry is not None:
-            found += [GroupLasso(self.table, strengths.transpose(0, 1), dim=2), Ridge(self.table_entry, strengths)]
+            by_label = GroupLasso(self.table, strengths.transpose(0, 1), self.is_dense.transpose(0, 1), dim=2, across=0)
+            found += [by_label, Ridge(self.table_entry, strengths)]
         return found
 
     def have_gradients(self) -> Tensor:

@@ -6,7 +6,7 @@ gives a loss with a kink its expected curvature. It only sets how strongly the m
 refit moves their shares.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,12 +56,14 @@ class Expansion:
         return float(gain / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def expand_objective(network: MixedNetwork, context: TrainingContext, step: float) -> Expansion:
+def expand_objective(
+    network: MixedNetwork, context: TrainingContext, batches: Sequence[Batch], step: float
+) -> Expansion:
     """`step` is that of the secant, in units of the returns' spread."""
     shares, advantages = network.shares, network.counts[0]
     gradient, (hessian, covariance) = np.zeros(len(shares) + 1), np.zeros((2, len(shares) + 1, len(shares) + 1))
     totals, log_noise, weight = np.zeros(3), [], []
-    for batch in context.sample.batches:
+    for batch in batches:
         with context.held_out() as objective:
             by_shares, here = _gradients(network, objective, batch, 0.0)
             _, moved = _gradients(network, objective, batch, step)

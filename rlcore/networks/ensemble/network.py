@@ -6,30 +6,28 @@ Values and advantages have members of their own, because most of what predicts a
 Further MLPs predict the logging policy, the noise, and for a head of several outputs their shape around the value.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
 from rlcore.networks.bodies import Network
 from rlcore.networks.ensemble.batched_mlp import BatchedMLP
 from rlcore.networks.ensemble.centring import centring_for
 from rlcore.networks.ensemble.config import EnsembleConfig, Member, prior_shares
+from rlcore.networks.ensemble.pessimism import limit_of_support, standard_errors_off
 from rlcore.networks.ensemble.readouts import ActionMembers, CandidateMembers, members_for
-from rlcore.networks.ensemble.shrinkage import Penalty
+from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
 from rlcore.networks.q_function import check_action
 from rlcore.networks.q_network import QNetwork
 from rlcore.networks.regularizer import LogSample
 from rlcore.networks.reuse import reused
 
 _SHAPE, _BEHAVIOUR, _NOISE = Member(penalty=0.2), Member(penalty=0.5, sharp=True), Member(penalty=0.2)
-_NOISE_RANGE = 1.0  # how far a state's log noise may count as lying from the usual
-_LEAST_LOG_RATIO = -7.0
-_LOCAL_PESSIMISM = 15.0  # standard errors
+NOISE_RANGE = 1.0  # how far a state's log noise may count as lying from the usual
 
 
 class Ensemble(Network):
@@ -40,8 +38,9 @@ class Ensemble(Network):
     def __init__(self, config: EnsembleConfig, layout: Layout, shapes: bool = False) -> None:
         super().__init__(config, layout)
         self.kinds = [config.advantages, config.value_members, [_SHAPE] * shapes, [_BEHAVIOUR], [_NOISE]]
-        sharp = [member.sharp for kind in self.kinds for member in kind]
-        self.towers = BatchedMLP(layout, sharp, config.hidden, config.embedding)  # saved weights have this name
+        members = [member for kind in self.kinds for member in kind]
+        flags = {name: [getattr(member, name) for member in members] for name in ("sharp", "dense", "linear")}
+        self.towers = BatchedMLP(layout, hidden=config.hidden, embedding=config.embedding, **flags)  # a saved name
 
     def forward(self, features: Tensor) -> Tensor:
         return self.towers(features).flatten(0, 1).T
@@ -85,11 +84,13 @@ class MixedNetwork(QNetwork):
         self.body = Ensemble(config, self.blueprint.layout, shapes=size > 1)
         self.centring = centring_for(self.head, self.scale)
         self.counts = [len(kind) for kind in self.body.kinds]
-        self.advantage = members_for(actions, len(config.advantages), width, 1, centred=config.dueling)
+        pooled = [member.pooled for member in config.advantages]
+        self.advantage = members_for(actions, len(pooled), width, 1, centred=config.dueling, pooled=pooled)
         self.value = ActionMembers(len(config.values), width, 1, 1, centred=False) if config.dueling else None
         self.shape = members_for(actions, 1, width, size, centred=False) if size > 1 else None
         self.behaviour = members_for(actions, 1, width, 1, centred=False)
         self.noise = ActionMembers(1, width, 1, 1, centred=False)
+        self.propensity_weight = nn.Parameter(torch.zeros(len(pooled), 1, 1)) if config.propensity_term else None
 
         strengths = torch.tensor([member.penalty for kind in self.body.kinds for member in kind])
         self.register_buffer("strengths", strengths[:, None, None], persistent=False)
@@ -129,6 +130,8 @@ class MixedNetwork(QNetwork):
     def init_from_data(self, sample: LogSample) -> None:
         self.body.towers.place_bins(sample.features)
         self.body.towers.ignore(sample.id_columns)
+        if isinstance(self.advantage, ActionMembers):
+            self.advantage.describe_actions(sample.action_features)
         self.start.copy_(self.centring.start(sample.returns))
 
     # What its regularizer calls.
@@ -156,8 +159,9 @@ class MixedNetwork(QNetwork):
         return self.noise.each(self._activations(state).noise, state).view(-1)
 
     def relative_log_noise(self, log_noise: Tensor) -> Tensor:
-        return (log_noise - self.usual_log_noise).clamp(-_NOISE_RANGE, _NOISE_RANGE)
+        return (log_noise - self.usual_log_noise).clamp(-NOISE_RANGE, NOISE_RANGE)
 
+    @reused
     def log_ratios(self, state: State) -> tuple[Tensor, Tensor]:
         """How much likelier than a uniform choice each action is to be logged: in this state, and in any. [B, A]"""
         return self._log_ratios(self._activations(state).behaviour, state)
@@ -171,24 +175,33 @@ class MixedNetwork(QNetwork):
         units[-2:] = for_helpers  # the MLPs for the logging policy and the noise
         strengths = self.strengths * units * self.body.towers.have_gradients()
         found = self.body.towers.penalties(strengths)
-        for layer, own in zip(self._last_layers, strengths.split(self.counts), strict=True):
+        for layer, own in zip(self._readouts, strengths.split(self.counts), strict=True):
             found += layer.penalties(own) if layer else []
+        found += [] if self.propensity_weight is None else [Ridge(self.propensity_weight, strengths[: self.counts[0]])]
         return [penalty for penalty in found if penalty.weight.requires_grad]
 
     def divide_gradients_by_shares(self) -> None:
         """A preconditioner: a member with a small share learns as fast as any, and is ready when its share grows."""
         factors = self._share_by_mlp().reciprocal()
         self.body.towers.scale_gradients(factors)
+        if self.propensity_weight is not None:
+            scale_gradient(self.propensity_weight, factors[: self.counts[0]])
         for layer, own in zip((self.advantage, self.value), factors.split(self.counts), strict=False):
             if layer:
                 layer.scale_gradients(own)
+
+    def last_layers(self, hidden: Tensor, state: State) -> tuple[Tensor, Tensor, Tensor]:
+        """From any activations [MLPs, H, B]: the mix and the log ratios [B, A], and the log noise [B, 1]."""
+        own = Activations(*hidden.split(self.counts))
+        log_noise = self.noise.each(own.noise, state).view(-1, 1)
+        return self._mix(own, state), self._log_ratios(own.behaviour, state)[0], log_noise
 
     def _share_by_mlp(self) -> Tensor:
         """[MLPs, 1, 1], with 1 for each MLP that is no member."""
         return F.pad(self.shares, (0, sum(self.counts[2:])), value=1.0).view(-1, 1, 1)
 
     @property
-    def _last_layers(self) -> list[ActionMembers | CandidateMembers | None]:
+    def _readouts(self) -> list[ActionMembers | CandidateMembers | None]:
         return [self.advantage, self.value, self.shape, self.behaviour, self.noise]
 
     def _activations(self, state: State) -> Activations:
@@ -203,13 +216,19 @@ class MixedNetwork(QNetwork):
         """[advantages + values, B]"""
         hidden = self._activations(state)
         advantages = self.advantage.at(hidden.advantages, state, action)
+        if self.propensity_weight is not None:
+            favour = torch.sub(*self.log_ratios(state)).gather(1, action[:, None])
+            advantages = advantages.addcmul(self.propensity_weight, favour.T)
         return self._with_values(advantages, hidden, state).squeeze(1)
 
     @reused
     def _members(self, state: State) -> Tensor:
         """[advantages + values, A * B]"""
         hidden = self._activations(state)
-        return self._with_values(self.advantage.each(hidden.advantages, state), hidden, state).flatten(1)
+        advantages = self.advantage.each(hidden.advantages, state)
+        if self.propensity_weight is not None:
+            advantages = advantages.addcmul(self.propensity_weight, torch.sub(*self.log_ratios(state)).T)
+        return self._with_values(advantages, hidden, state).flatten(1)
 
     def _with_values(self, advantages: Tensor, hidden: Activations, state: State) -> Tensor:
         if not self.value:
@@ -229,6 +248,9 @@ class MixedNetwork(QNetwork):
             return self._mixed(state, None, self._members(state)).view(-1, len(state)).T.contiguous()
         # The same sum, with the shares folded into the last layers, so that no member's outputs are built.
         mixed = self.advantage.every(hidden.advantages, state, self.advantage_shares)[..., 0]
+        if self.propensity_weight is not None:
+            favour = torch.sub(*self._log_ratios(hidden.behaviour, state))
+            mixed = mixed.addcmul(self.advantage_shares @ self.propensity_weight[:, 0], favour)
         return mixed + self.value.every(hidden.values, state, self.value_shares)[..., 0] if self.value else mixed
 
     def _log_ratios(self, hidden: Tensor, state: State) -> tuple[Tensor, Tensor]:
@@ -241,13 +263,9 @@ class MixedNetwork(QNetwork):
         return self.shape.every(hidden.shape, state) if self.shape else None
 
     def _pessimism(self, hidden: Activations, state: State) -> Tensor:
-        """[B, A]. An action's standard error grows as 1 / sqrt(its logging probability); uniform logs get none."""
-        log_ratios = torch.stack(self._log_ratios(hidden.behaviour, state))
-        conditional, marginal = (log_ratios.clamp(min=_LEAST_LOG_RATIO) / -2).exp()
-        # Where an action is rare, and under half as common as elsewhere, its value is borrowed from other states,
-        # and the penalties' bias there is many times the noise.
-        borrowed = (conditional - (math.sqrt(2) * marginal).clamp(min=2)).relu()
-        errors = (conditional - math.sqrt(2)).relu() + _LOCAL_PESSIMISM * borrowed
+        """[B, A]"""
+        here, anywhere = self._log_ratios(hidden.behaviour, state)
+        errors = standard_errors_off(here, limit_of_support(anywhere, self.config.max_weight))
         noise = self.relative_log_noise(self.noise.each(hidden.noise, state).view(-1, 1)).exp()
         return errors * (self.config.pessimism * self.standard_error * noise)
 

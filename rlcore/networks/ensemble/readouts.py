@@ -1,31 +1,59 @@
 """An ensemble's last layers, from its members' activations [M, H, B] to `size` outputs for each action."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcore.batch import Layout, State
+from rlcore.errors import ConfigError
 from rlcore.networks.ensemble.batched_mlp import BatchedMLP
 from rlcore.networks.ensemble.shrinkage import Penalty, Ridge, scale_gradient
 from rlcore.networks.readouts import item_at, score_candidates
 
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
 _INITIAL_WEIGHT = 0.05
+_MOST_FEATURES = 256
 
 
 class ActionMembers(nn.Module):
-    """For a fixed set of actions. With `centred`, a member's outputs add up to 0 over them."""
+    """For a fixed set of actions. With `centred`, a member's outputs add up to 0 over them.
 
-    def __init__(self, members: int, width: int, actions: int, size: int, centred: bool) -> None:
+    A `pooled` member has weights for each feature of the actions, such as a part, in place of each action.
+    """
+
+    basis: Tensor | None  # [A, features]
+    is_pooled: Tensor
+
+    def __init__(
+        self, members: int, width: int, actions: int, size: int, centred: bool, pooled: Sequence[bool] = ()
+    ) -> None:
         super().__init__()
         self.actions, self.size, self.centred = actions, size, centred
         self.weight = nn.Parameter(_INITIAL_WEIGHT * torch.randn(members, actions, size, width))
         self.bias = nn.Parameter(torch.zeros(members, actions, size))
+        self.register_buffer("basis", torch.zeros(actions, min(actions, _MOST_FEATURES)) if any(pooled) else None)
+        self.register_buffer("is_pooled", torch.tensor(pooled).view(-1, 1, 1), persistent=False)
+
+    def describe_actions(self, features: Tensor | None) -> None:
+        """Of too many `features` [A, D], the largest are kept."""
+        if self.basis is None:
+            return
+        if features is None:
+            raise ConfigError("network.advantages: a pooled member needs actions that have parts or are numbers.")
+        kept = features.norm(dim=0).argsort(descending=True, stable=True)[: self.basis.shape[1]]
+        self.basis[:, : len(kept)] = features[:, kept]
+
+    def _for_actions(self, parameter: Tensor) -> Tensor:
+        """[M, A, ...]"""
+        if self.basis is not None:
+            own = parameter.flatten(2)
+            parameter = torch.where(self.is_pooled, self.basis @ own[:, : self.basis.shape[1]], own).view_as(parameter)
+        return parameter - parameter.mean(1, keepdim=True) if self.centred else parameter
 
     def _layer(self) -> tuple[Tensor, Tensor]:
-        if not self.centred:
-            return self.weight, self.bias
-        return self.weight - self.weight.mean(1, keepdim=True), self.bias - self.bias.mean(1, keepdim=True)
+        return self._for_actions(self.weight), self._for_actions(self.bias)
 
     def every(self, hidden: Tensor, state: State, shares: Tensor | None = None) -> Tensor:
         """[B, A, size]: the members' outputs, added up whole or in these shares [M]."""
@@ -102,9 +130,9 @@ class CandidateMembers(nn.Module):
 
 
 def members_for(
-    actions: int | Layout, members: int, width: int, size: int, centred: bool
+    actions: int | Layout, members: int, width: int, size: int, centred: bool, pooled: Sequence[bool] = ()
 ) -> ActionMembers | CandidateMembers:
     if isinstance(actions, Layout):
         # Never centred: an item's value must not depend on what else is on offer.
         return CandidateMembers(members, width, actions, size)
-    return ActionMembers(members, width, actions, size, centred)
+    return ActionMembers(members, width, actions, size, centred, pooled)

@@ -10,7 +10,7 @@ If h is the loss's curvature, the first two terms are the members' own mean loss
 bounded below. Both follow the size of the loss's gradient, so they shrink a fit only while a loss is fitting it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
@@ -28,6 +28,7 @@ from rlcore.networks.ensemble.stacking import stack
 from rlcore.networks.regularizer import Regularizer, TrainingContext
 
 _REFITS, _LEAST_STEPS_BETWEEN_REFITS = 12, 10
+_BATCHES_IN_A_QUICK_REFIT = 4
 _STEPS_BETWEEN_PENALTY_POINTS = 10  # its value costs as much as its gradient
 _LEAST_SHARE = 1e-4
 # In units of the returns' spread. Smaller errors all count alike, and a loss with no curvature counts as the largest.
@@ -124,18 +125,19 @@ class EnsembleRegularizer(Regularizer):
 
     def after_step(self, steps_done: int) -> None:
         network, context = self._network, self._context
+        may_be_last = steps_done % context.steps == 0
         every = max(context.steps // _REFITS, _LEAST_STEPS_BETWEEN_REFITS)
-        if steps_done % every and steps_done != context.steps:
+        if not may_be_last and (steps_done % every or steps_done > context.steps):
             return
-        self._refit()
+        self._refit(context.sample.batches[: None if may_be_last else _BATCHES_IN_A_QUICK_REFIT])
         # Shares past 0 and 1 undo the penalties' shrinkage, but magnify errors. No step or target may ever see them.
-        if steps_done != context.steps or context.sample.bootstraps:
+        if not may_be_last or context.sample.bootstraps:
             self._make_shares_positive()
         for tensor in (*network.buffers(recurse=False), *self.state().values()):
             context.broadcast(tensor)
 
-    def _refit(self) -> Expansion:
-        found = expand_objective(self._network, self._context, step=_SECANT_STEP * self._error.item())
+    def _refit(self, batches: Sequence[Batch]) -> Expansion:
+        found = expand_objective(self._network, self._context, batches, step=_SECANT_STEP * self._error.item())
         if not found.is_informative:
             return found
         curvature = max(found.curvature, found.gradient_size / _LARGEST_ERROR)
@@ -171,8 +173,23 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
         return super().state() | self._named({"mean_weight": self._mean_weight})
 
     def row_weights(self, batch: Batch, target_mean: Tensor | None) -> Tensor | None:
-        """A distribution's loss already counts a wide one for less, so there only `mean_error` is weighted."""
-        return None if target_mean is None or self._network.head.size > 1 else self._noise_weights(batch)
+        """A distribution's loss already counts a wide one for less, so there only `mean_error` is weighted by noise."""
+        if target_mean is None:
+            return None
+        return self._propensity_weights(batch) if self._network.head.size > 1 else self._weights_of_mean(batch)
+
+    def _weights_of_mean(self, batch: Batch) -> Tensor:
+        by_noise, by_propensity = self._noise_weights(batch), self._propensity_weights(batch)
+        return by_noise if by_propensity is None else by_noise * by_propensity
+
+    def _propensity_weights(self, batch: Batch) -> Tensor | None:
+        """Stabilised weights (Robins et al., 2000), under which the action depends on the features alone."""
+        network = self._network
+        if batch.propensity is None or not network.config.max_weight:
+            return None
+        by_features = network.log_ratios(batch.state)[0].detach().masked_fill(~batch.allowed, -torch.inf).softmax(1)
+        weights = by_features.gather(1, batch.action[:, None])[:, 0] / batch.propensity
+        return weights.clamp(max=network.config.max_weight)
 
     def _noise_weights(self, batch: Batch) -> Tensor:
         """Noisy rows count for less. A weight depends on the state alone, so it biases no action's mean."""
@@ -183,14 +200,14 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
 
     def penalty(self, batch: Batch, target_mean: Tensor | None) -> Tensor | None:
         network, terms = self._network, {}
-        if network.config.pessimism:
+        if network.config.pessimism or network.config.max_weight or network.config.propensity_term:
             terms["behaviour_loss"] = self._behaviour_loss(batch)
         if target_mean is not None:
             errors = network.mix_at(batch.state, batch.action) - network.centring.standardised(target_mean)
             terms["noise_loss"] = self._noise_loss(batch, errors.detach())
             # A distribution's loss hardly sees its mean where rewards are rare or skewed, yet the mean decides.
             if network.head.size > 1:
-                weights = batch.weight * self._noise_weights(batch)
+                weights = batch.weight * self._weights_of_mean(batch)
                 terms["mean_error"] = _MEAN_WEIGHT * (weights * errors.square()).mean()
         for name, term in terms.items():
             self._context.log(name, term)
@@ -210,8 +227,8 @@ class MainEnsembleRegularizer(EnsembleRegularizer):
         weight = batch.weight[:, None]
         return ((weight * uniform * log_ratios.exp()).sum() - (weight * logged).sum()) / len(batch)
 
-    def _refit(self) -> Expansion:
-        network, sample, found = self._network, self._context.sample, super()._refit()
+    def _refit(self, batches: Sequence[Batch]) -> Expansion:
+        network, sample, found = self._network, self._context.sample, super()._refit(batches)
         network.standard_error.copy_(self._noise * (sample.mean_actions / sample.training_rows) ** 0.5)
         weight = found.weight / found.weight.sum()
         network.usual_log_noise.copy_(weight @ found.log_noise)

@@ -39,18 +39,28 @@ class Ridge(NamedTuple):
 
 
 class GroupLasso(NamedTuple):
-    """strength * the sum of the norms along `dim`, which drops whole groups (Yuan and Lin, 2006)."""
+    """strength * the sum of the norms along `dim`, which drops whole groups (Yuan and Lin, 2006).
+
+    Where an MLP `is_dense`, its groups `across` that dimension are merged into one. They are then all shrunk alike,
+    as by a ridge penalty, and kept or dropped together.
+    """
 
     weight: Tensor
     strengths: Tensor
+    is_dense: Tensor
     dim: int = 1
+    across: int = 2
+
+    def _squared_norms(self, weight: Tensor) -> Tensor:
+        squares = weight.square().sum(self.dim, keepdim=True)
+        return torch.where(self.is_dense, squares.mean(self.across, keepdim=True), squares)
 
     def value(self) -> Tensor:
-        return (self.strengths * self.weight.square().sum(self.dim, keepdim=True).sqrt()).sum()
+        return (self.strengths * self._squared_norms(self.weight).sqrt()).sum()
 
     def add_gradient(self) -> None:
         kept = F.softshrink(self.weight, _NEGLIGIBLE)
-        norms = kept.square().sum(self.dim, keepdim=True).add_(_NEGLIGIBLE**2).sqrt_()
+        norms = self._squared_norms(kept).add_(_NEGLIGIBLE**2).sqrt_()
         _gradient_of(self.weight).addcmul_(kept, self.strengths / norms)
 
 

@@ -129,6 +129,11 @@ def _cycles(graph: Graph, seconds: str) -> str:
 
 
 def _bag(graph: Graph, bag: Bag, text: str) -> str:
+    if bag.is_indexed:
+        padded = graph.op(
+            "Pad", _label(graph, Label(path=bag.path, labels=bag.labels), text, "str"), [0, 0, 0, bag.length], _f32(1)
+        )
+        return graph.op("Slice", padded, [0], [bag.length], [1])
     places = [*map(float, range(len(bag.labels))), -1.0]
     found = graph.lookup(text, float(len(bag.labels)), keys_strings=[*bag.labels, ""], values_floats=places)
     hits = graph.floats(graph.op("Equal", graph.op("Unsqueeze", found, [2]), _f32(range(bag.width))))

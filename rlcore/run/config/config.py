@@ -58,6 +58,11 @@ class RunConfig(Settings):
     steps: int = Field(
         10_000, ge=1, description="Optimizer steps. For the ensemble, the default follows from the logs."
     )
+    max_steps: int | None = Field(
+        None,
+        ge=1,
+        description="The run [doubles its length](learning.md#length) while held-out error still falls, up to this.",
+    )
     batch_size: int = Field(512, ge=1, le=2**24, description="Rows in a micro-batch, over all workers.")
     seed: int = Field(0, ge=0, lt=2**63, description="For weights and batches; never for splits.")
     device: str = Field("auto", description="`auto`, `cpu`, `cuda` or `cuda:1`.")
@@ -66,6 +71,12 @@ class RunConfig(Settings):
         ge=1,
         le=1024,
         description="CPU threads; by default one, or [more for a large network](scale.md#threads).",
+    )
+    jobs: int | None = Field(
+        None,
+        ge=1,
+        le=1024,
+        description="[Processes](scale.md#processes) for folds, a sweep's trials and the verdict's models.",
     )
     precision: Literal["fp32", "bf16"] = Field(
         "fp32", description="`bf16` runs the network's body so; targets stay float32."
@@ -177,6 +188,7 @@ def defaults_from_keys(config: Config) -> Iterator[Default]:
     if isinstance(config.network, EnsembleConfig):
         for key, value in ENSEMBLE_LEARNING.items():
             yield Default(f"trainer.{key}", value, "The ensemble's networks are small, and train for few steps.")
+        yield Default("data.sparse_lists", True, "The ensemble embeds the labels of a long-tailed list.")
     if config.trainer.plain:
         for key, plain in {
             "trainer.cql_weight": 0.0,

@@ -21,7 +21,7 @@ FREE_TO_CHANGE = {
     *("data.adjust_for", "evaluation.min_lift", "evaluation.segments", "evaluation.where"),
     *ROLLOUT_KEYS,
     *("run.dir", "run.steps", "run.device", "run.threads", "run.compile", "run.evaluate", "run.observers"),
-    *("run.checkpoint_every", "run.keep_checkpoints", "run.log_every"),
+    *("run.checkpoint_every", "run.keep_checkpoints", "run.log_every", "run.max_steps", "run.jobs"),
 }
 _PARTS_OF_THE_LOGS = {
     "features": ("state",),
@@ -70,7 +70,7 @@ def require_same(saved: dict[str, Any], now: dict[str, Any], config: Config) -> 
     changes = [
         f"{key} was {value!r}, and is now {now['settings'].get(key)!r}"
         for key, value in (defaults | saved["settings"]).items()
-        if now["settings"].get(key) != value
+        if _without_flags_off(now["settings"].get(key)) != _without_flags_off(value)
     ]
     changes += _code_changes(saved, now)
     if parts := [part for part, digests in saved["logs"].items() if now["logs"][part] != digests]:
@@ -82,6 +82,13 @@ def require_same(saved: dict[str, Any], now: dict[str, Any], config: Config) -> 
             + "".join(f"  - {change}\n" for change in changes)
             + "Undo the change, or train in a new run.dir; run.init_from starts from this run's weights."
         )
+
+
+def _without_flags_off(value: Any) -> Any:
+    """Of a list of sections, such as an ensemble's members. A saved one lacks the flags that were added later."""
+    if not (isinstance(value, list) and all(isinstance(section, dict) for section in value)):
+        return value
+    return [{key: item for key, item in section.items() if item is not False} for section in value]
 
 
 def _code_changes(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:

@@ -14,7 +14,8 @@ from rlcore.training.config import TrainerConfig
 
 logger = logging.getLogger(__name__)
 
-_KEPT = {"run.steps", "evaluation.segments", "evaluation.where", *ROLLOUT_KEYS}
+_KEPT = {"run.steps", "run.max_steps", "evaluation.segments", "evaluation.where", *ROLLOUT_KEYS}
+_BEFORE_THEIR_KEYS: dict[str, Any] = {"data.sparse_lists": False}  # what held in runs whose configs lack them
 _OBJECTIVE = ("target", "reward_boost")  # of the trainer's keys, those that say what is learned rather than how
 
 
@@ -22,9 +23,13 @@ def resuming(config: Config, saved: dict[str, Any]) -> Config:
     """Every unset key that bears on what is learned comes from the saved run, as do its length, limits and subsets."""
     given = config._given()
     saved = saved | {name: _if_same_type(saved[name], given.get(name, {})) for name in ("trainer", "network")}
-    inherited = {key: value for key, value in flattened(saved) if key not in FREE_TO_CHANGE - _KEPT}
+    inherited = _BEFORE_THEIR_KEYS | {
+        key: value for key, value in flattened(saved) if key not in FREE_TO_CHANGE - _KEPT
+    }
     if "data.action_features.key" in inherited:  # the catalogue comes whole, or not at all
         inherited["data.action_features.path"] = saved["data"]["action_features"]["path"]
+    if "steps" in given["run"]:  # which is then the run's whole length
+        inherited.pop("run.max_steps", None)
     resumed = _filled(config, inherited)
     before = dict(flattened(config.to_dict()))
     differing = [
@@ -43,7 +48,9 @@ def starting_from(config: Config, earlier: PolicyModel) -> Config:
     if blueprint := next(
         (module.blueprint for module in earlier.chooser.modules() if isinstance(module, QNetwork)), None
     ):
-        network = blueprint.config.model_dump(mode="json") | {"type": name_of_network(blueprint.body)}
+        network = blueprint.config.model_dump(mode="json", exclude={"max_weight"}) | {
+            "type": name_of_network(blueprint.body)
+        }
         inherited["network"] = _if_same_type(network, given.get("network", {}))
     if saved_config := _config_beside(Path(str(config.run.init_from))):
         saved = read_saved(saved_config)

@@ -20,7 +20,7 @@ from rlcore.run.config.config import Config, ConfigSource, load_problem
 from rlcore.run.config.identity import logs_digest
 from rlcore.run.evaluate.against import ComparedRun, paired
 from rlcore.run.evaluate.fold_policies import FoldPolicies
-from rlcore.run.evaluate.folds import fit_folds, policies_by_fold, read_folds
+from rlcore.run.evaluate.folds import policies_by_fold, read_folds
 from rlcore.run.evaluate.judging import Judged, judge, judge_folds, judge_model, judge_rule, prepared_for
 from rlcore.run.fit.setup import Setup
 from rlcore.run.fit.threads import threads
@@ -109,10 +109,10 @@ def evaluate_policy(config: ConfigSource, policy: Rule | Policy) -> Evaluation:
     return judge_rule(policy, loaded.data.model_copy(update={"split": _NO_SPLIT}), loaded, "train")
 
 
-def write_verdict(folder: RunFolder, setup: Setup, model: PolicyModel) -> Evaluation:
-    """`model` is the policy that the folder holds."""
-    if setup.config.data.split.folds:
-        judged = judge_folds(list(fit_folds(folder, setup)), model, setup.store, setup.config)
+def write_verdict(folder: RunFolder, setup: Setup, model: PolicyModel, folds: Sequence[PolicyModel]) -> Evaluation:
+    """`model` is the policy that the folder holds, and `folds` are the policies of any folds."""
+    if folds:
+        judged = judge_folds(folds, model, setup.store, setup.config)
     else:
         logger.info("Evaluating on the test split.")
         judged = judge_model(model, setup.store, setup.config, "test", setup.training_split)

@@ -1,16 +1,16 @@
 """Spikes in the training loss, and the earlier weights that ship if the last ones are plainly worse."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.ndimage import median_filter
-from torch import Tensor, nn
+from torch import Tensor
 
 from rlcore.evaluation.scores import reweighted
 from rlcore.run.fit.monitor import Monitor
+from rlcore.run.fit.weights import copy_of, with_weights
 
 _WINDOW = 15  # steps, whose median no few outlying rewards can move
 _SPIKE = 10  # times the first loss
@@ -65,7 +65,7 @@ class Fallback:
     def consider(self) -> None:
         """Keep the trainer's present weights, unless those that are kept are better."""
         if not self._weights or self._gains().mean() <= 0:
-            self.step, self._weights = self._trainer.steps_done, _copy_of(self._trainer.modules)
+            self.step, self._weights = self._trainer.steps_done, copy_of(self._trainer.modules)
 
     def confirms_spike(self) -> bool:
         """Whether the kept weights, with their own targets, have far less loss. If not, the hooks have raised it."""
@@ -88,13 +88,13 @@ class Fallback:
 
     def restored(self) -> AbstractContextManager[None]:
         """A block in which all of the trainer's modules have the kept weights."""
-        return _with_weights(self._trainer.modules, self._weights)
+        return with_weights(self._trainer.modules, self._weights)
 
     def _kept_policy(self) -> AbstractContextManager[None]:
         """A block in which only the network that ships has them."""
         with self.restored():
-            weights = _copy_of(self._trainer.policy_network)
-        return _with_weights(self._trainer.policy_network, weights)
+            weights = copy_of(self._trainer.policy_network)
+        return with_weights(self._trainer.policy_network, weights)
 
     def _gains(self) -> np.ndarray:
         """[rows]: how much lower each loss is under the kept policy, against today's targets."""
@@ -114,17 +114,3 @@ class Fallback:
         else:
             losses = monitor.row_losses(monitor.watched) / trainer.loss_unit
         return reweighted(losses, monitor.watched.weight)
-
-
-def _copy_of(module: nn.Module) -> dict[str, Tensor]:
-    return {name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}
-
-
-@contextmanager
-def _with_weights(module: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
-    own = _copy_of(module)
-    module.load_state_dict(weights)
-    try:
-        yield
-    finally:
-        module.load_state_dict(own)

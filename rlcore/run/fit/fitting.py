@@ -17,6 +17,7 @@ from rlcore.progress import progress
 from rlcore.run.fit.checkpoints import Checkpoint
 from rlcore.run.fit.fallback import Fallback, Spike, find_spike
 from rlcore.run.fit.health import RUNAWAY_SHARE, impossible_share, limits_of_the_logs, training_faults
+from rlcore.run.fit.length import Length
 from rlcore.run.fit.monitor import Monitor, ValidationResult
 from rlcore.run.fit.selection import Selector
 from rlcore.run.fit.setup import Setup
@@ -56,23 +57,24 @@ class Fit:
 def fit(
     setup: Setup, trainer: Trainer, recorder: Recorder | None = None, resumed: Checkpoint | None = None
 ) -> Fit | None:
-    """Train until `run.steps` or until patience runs out, and pick the weights. Only the leading worker gets a Fit."""
+    """Train to the run's end or until patience runs out, and pick the weights. Only the leading worker gets a Fit."""
     run, workers = setup.config.run, trainer.task.workers
     if resumed:
         trainer.load_state_dict(resumed.part("trainer."))
     validation = _Validation(setup, trainer, resumed) if workers.leads else None
     batches = setup.batches("train", trainer.steps_done, workers)
-    validate_every = run.validate_every or max(run.steps // 10, 1)
-    intervals = (run.log_every, run.checkpoint_every, validate_every, _LONGEST_STRETCH)
-    out_of_patience = workers.from_leader(bool(validation and validation.out_of_patience))
+    length, out_of_patience = workers.from_leader(_plan(validation))
+    first_step = trainer.steps_done
     with (
         threads(threads_for(trainer, run)),
         deterministic(trainer.task.device),
         deferring_signals() as stop,
-        progress("Training", run.steps, trainer.steps_done, shown=workers.leads) as advance,
+        progress("Training", length, trainer.steps_done, shown=workers.leads) as advance,
     ):
-        while trainer.steps_done < run.steps and not out_of_patience:
-            end = min(run.steps, *((trainer.steps_done // every + 1) * every for every in intervals))
+        while trainer.steps_done < length and not out_of_patience:
+            validate_every = run.validate_every or max(length // 10, 1)
+            intervals = (run.log_every, run.checkpoint_every, validate_every, _LONGEST_STRETCH, max(length // 2, 1))
+            end = min(length, *((trainer.steps_done // every + 1) * every for every in intervals))
             began, steps, rates = time.perf_counter(), [], []
             while trainer.steps_done < end:
                 steps.append(trainer.step(next(batches), setup.rows_in_a_step))
@@ -82,21 +84,22 @@ def fit(
             metrics = _collect(steps, trainer) | _rates_used(rates)
             step, seconds = trainer.steps_done, time.perf_counter() - began
 
+            if workers.leads and recorder and step - len(steps) == first_step:
+                _announce_duration(trainer, length, seconds / len(steps))
+            validated = None
             if validation:
                 validation.losses = np.append(validation.losses, metrics["train/loss"])
-            validated = (
-                validation.validate() if validation and (step % validate_every == 0 or step == run.steps) else None
-            )
+                validated = validation.validate() if step % validate_every == 0 or step == length else None
+                validation.length.after_step()
             if recorder and validation:
                 recorder.record(step, metrics, seconds, validated, validation.checkpoint)
-            stop_flags = [bool(stop.signal), bool(validation and validation.out_of_patience)]
-            stopping, out_of_patience = workers.sum(
-                torch.tensor(stop_flags, device=trainer.task.device).float()
-            ).tolist()
-            is_due = stopping or out_of_patience or step % run.checkpoint_every == 0 or step == run.steps
+            # Only the leader has a plan, so the sums over the workers are its own.
+            news = torch.tensor([bool(stop.signal), *_plan(validation)], device=trainer.task.device)
+            stopping, length, out_of_patience = workers.sum(news).tolist()
+            is_due = stopping or out_of_patience or step % run.checkpoint_every == 0 or step == length
             if recorder and validation and is_due:
                 recorder.keep(validation.checkpoint())
-            advance(len(steps), f"loss {metrics['train/loss'].mean():.4g}")
+            advance(len(steps), f"loss {metrics['train/loss'].mean():.4g}", length)
             if stopping:
                 logger.info("Stopped at step %s, with a checkpoint. Continue with %s.", f"{step:,}", option("resume"))
                 stop.raise_it()
@@ -115,6 +118,7 @@ class _Validation:
         self._monitor = Monitor(transitions, trainer, self._chooser)
         self._selector = Selector(setup.training_split) if config.run.evaluate else None
         self._fallback = Fallback(self._monitor, resumed.part("fallback.") if resumed else {})
+        self.length = Length(trainer, resumed.part("length.") if resumed else {})
         saved_losses = resumed.tensors.get("losses") if resumed else None  # format 2 has none
         self.losses = np.empty(0, np.float32) if saved_losses is None else saved_losses.numpy()
         if resumed and self._selector and resumed.facts["selector"]:
@@ -150,12 +154,13 @@ class _Validation:
         tensors = {f"trainer.{name}": tensor for name, tensor in self._trainer.state_dict().items()}
         tensors |= {f"best.{name}": tensor for name, tensor in best_weights.items()}
         tensors |= {f"fallback.{name}": tensor for name, tensor in self._fallback.state().items()}
+        tensors |= {f"length.{name}": tensor for name, tensor in self.length.state().items()}
         tensors["losses"] = torch.from_numpy(self.losses)
         return Checkpoint(self._trainer.steps_done, tensors, {"selector": facts})
 
     def conclude(self) -> Fit:
         run, selector, step = self._run, self._selector, self._trainer.steps_done
-        if step < run.steps:
+        if step < self.length.steps:
             logger.info("Stopped early at step %s: no better estimate in %s validations.", f"{step:,}", run.patience)
         policy, spike = self._setup.model(self._trainer), self._spike()
         warnings = [spike.warning()] if spike else []
@@ -167,6 +172,13 @@ class _Validation:
                 selector.validate(policy.chooser, step)
         elif not spike:
             warnings += limits_of_the_logs(self._monitor)
+            if step == self.length.steps and self.length.is_falling:
+                key = "run.max_steps" if run.max_steps else "run.steps"
+                logger.info(
+                    "The held-out error was still falling, so a longer run would help: raise %s, with %s.",
+                    key,
+                    option("resume"),
+                )
         score = selector.last if selector else None
         if selector and run.select == "best" and selector.restore_best(policy.chooser):
             step, score = selector.best_step, selector.best
@@ -193,6 +205,21 @@ class _Validation:
         # runaway values may still rank the actions well, and a surrogate loss's value means nothing.
         judge = Selector(self._setup.training_split)
         return earlier if judge.clearly_prefers(earlier.chooser, last.chooser) else None
+
+
+def _plan(validation: _Validation | None) -> tuple[int, bool]:
+    """The run's length, and whether it is out of patience."""
+    return (validation.length.steps, validation.out_of_patience) if validation else (0, False)
+
+
+def _announce_duration(trainer: Trainer, length: int, seconds_per_step: float) -> None:
+    def until(step: int) -> str:
+        seconds = (step - trainer.steps_done) * seconds_per_step
+        return f"{seconds / 60:,.0f} minutes" if seconds > 90 else f"{seconds:.0f} seconds"
+
+    longest = trainer.task.length_after(trainer.task.max_steps)
+    at_most = f", or up to {until(longest)} if the held-out error keeps falling" if longest > length else ""
+    logger.info("The steps will take about %s%s.", until(length), at_most)
 
 
 def _collect(steps: list[dict[str, Tensor]], trainer: Trainer) -> Metrics:

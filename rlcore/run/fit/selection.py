@@ -1,13 +1,19 @@
 """The policy's value on the validation split, and the choice of the weights to ship."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from rlcore.evaluation.arrays import Floats
+from rlcore.evaluation.nuisance.behaviour import BehaviourClassifier
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
+from rlcore.evaluation.nuisance.representation import Representation
 from rlcore.evaluation.result import Estimate
 from rlcore.evaluation.sample.loading import load_sample, rows_within
 from rlcore.evaluation.sample.probabilities import ActionProbabilities, network_probabilities
@@ -16,8 +22,10 @@ from rlcore.evaluation.verdict.evaluator import Evaluator
 from rlcore.evaluation.verdict.widening import value_of
 from rlcore.policy.chooser import Chooser
 from rlcore.run.fit.monitor import ValidationResult
+from rlcore.run.fit.processes import helpers_for, side_by_side
+from rlcore.run.fit.setup import Setup
 
-_MOST_ROWS = 200_000
+_MOST_ROWS, _ROWS_WORTH_A_PROCESS = 200_000, 10_000
 _MOST_CLUSTERS, _RESAMPLES = 1000, 500  # checkpoints hold draws from these resamples, so they must never change
 
 
@@ -63,6 +71,20 @@ def _resampled(scores: Scores) -> Floats:
     drawn = np.random.default_rng(0).multinomial(clusters, np.full(clusters, 1 / clusters), _RESAMPLES)
     counts, cluster = np.vstack([np.ones(clusters), drawn]), scores.group % clusters
     return counts @ np.bincount(cluster, scores.values) / (counts @ np.bincount(cluster))
+
+
+@contextmanager
+def fitting_nuisance_models(setup: Setup) -> Iterator[None]:
+    """Within the block, an idle core fits the networks that validation and the verdict will need."""
+    store = setup.store
+    # A model of inline candidates holds them all, which is too much to send back.
+    has_helper = len(store.train) >= _ROWS_WORTH_A_PROCESS and store.codec.labels and helpers_for(setup)
+    fittings = dict.fromkeys(filter(None, setup.training_split.models)) if has_helper else {}
+    jobs = list(product(fittings, (Representation, BehaviourClassifier)))
+    with side_by_side([partial(fitting.fit_on_all, fit) for fitting, fit in jobs], helpers=1) as results:
+        for (fitting, fit), result in zip(jobs, results, strict=True):
+            fitting.expect(fit, result)
+        yield
 
 
 class Selector:

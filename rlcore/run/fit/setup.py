@@ -44,6 +44,7 @@ class Setup:
         self._device = choose_device(config.run.device)
         resolved = resolve(config, _prepare_logs if store is None else lambda *_: store, saved)
         self.config = config = resolved.config
+        self.is_resumed = bool(saved)
         self.store, self.reasons, self._earlier = resolved.store, resolved.reasons, resolved.earlier
         self._trainer_class = trainer_class(config.trainer.type)
         self.data = _data_config(config)
@@ -55,7 +56,10 @@ class Setup:
         )
         if config.trainer.target == "sarsa":
             self.transitions.require_next_actions()
-        self.training_split = TrainingSplit(Transitions(self.store, discounting), config.data.memory_limit)
+
+    @cached_property
+    def training_split(self) -> TrainingSplit:
+        return TrainingSplit(Transitions(self.store, self.transitions.discounting), self.config.data.memory_limit)
 
     def summary(self, is_thorough: bool) -> dict[str, Any]:
         config, warnings = self.config, []
@@ -95,6 +99,7 @@ class Setup:
             blueprint=Blueprint(body, config.network, codec.encoder.layout, codec.action_shape),
             scale=self._earlier.scale if self._earlier else value_scale(returns),
             steps=config.run.steps,
+            max_steps=config.run.max_steps or 0,
             untried_share=untried_share(self.store) if config.trainer.cql_weight is None else 0.0,
             out_of_distribution=OutOfDistributionStates.of(self.transitions, returns),
             seed=config.run.seed,

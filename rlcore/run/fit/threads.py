@@ -23,10 +23,10 @@ def threads_for(trainer: Trainer, run: RunConfig) -> int:
     rows = run.batch_size // trainer.task.workers.count
     weights = sum(parameter.numel() for parameter in trainer.modules.parameters() if parameter.requires_grad)
     wanted = min(torch.get_num_threads(), 1 + weights * rows // _PRODUCTS_FOR_A_THREAD)
-    return wanted if wanted == 1 else min(wanted, _cores())
+    return wanted if wanted == 1 else min(wanted, cores())
 
 
-def _cores() -> int:
+def cores() -> int:
     """Unlike torch's count, this one knows of a container's quota."""
     from joblib import cpu_count  # slow to import
 

@@ -1,5 +1,6 @@
 """The ensemble's mechanics, against slow twins and values worked by hand."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -93,7 +94,11 @@ def test_a_counts_rare_top_value_gets_a_ramp_of_its_own():
 
 @pytest.mark.parametrize(
     ("kind", "formula"),
-    [(GroupLasso, lambda w: w.norm(dim=1).sum(1)), (Ridge, lambda w: 0.03 * w.square().sum((1, 2)))],
+    [
+        (partial(GroupLasso, is_dense=torch.tensor(False)), lambda w: w.norm(dim=1).sum(1)),
+        (partial(GroupLasso, is_dense=torch.tensor(True)), lambda w: w.norm(dim=(1, 2)) * w.shape[2] ** 0.5),
+        (Ridge, lambda w: 0.03 * w.square().sum((1, 2))),
+    ],
 )
 def test_penalties_have_their_formulas_value_and_gradient(kind, formula):
     weight, strengths = torch.randn(3, 4, 5, generator=torch.Generator().manual_seed(0)), torch.tensor([0.0, 1.0, 2.5])
@@ -138,7 +143,7 @@ def test_the_expansion_of_a_squared_error_is_exact(kind):
     trainer, _ = trained(kind)
     network, (batch,) = trainer.network, trainer.task.sample.batches
     with torch.no_grad():
-        found = expand_objective(network, trainer.full_objective.regularizers[-1]._context, step=0.3)
+        found = expand_objective(network, trainer.full_objective.regularizers[-1]._context, [batch], step=0.3)
         before = trainer.measure(batch)["loss"] / trainer.loss_unit
         assert (found.curvature, found.gradient_noise) == pytest.approx((2, 2 * before.sqrt().item()), rel=1e-4)
         network.advantage_shares.copy_(torch.eye(7)[0])
@@ -160,7 +165,7 @@ def test_a_step_descends_the_objective_that_the_manual_writes_down(kind, is_para
     network, biases = trainer.network, trainer.network.body.towers.entry_bias
 
     target = (batch.reward - trainer.scale.center) / trainer.scale.spread
-    advantages, values = network._members_at(batch.state, batch.action).split([7, 3])
+    advantages, values = network._members_at(batch.state, batch.action).split(network.counts[:2])
     advantage, value = network.advantage_shares @ advantages, network.value_shares @ values
     errors = advantage + value - target
     variance = network.shares @ torch.cat([advantages - advantage, values - value]).square()

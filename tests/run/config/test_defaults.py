@@ -58,7 +58,8 @@ def test_the_runs_config_says_why_each_unset_key_has_its_value():
         return dict(line[2:].split(": ", 1) for line in lines if line.startswith("#"))
 
     found = reasons({"run.steps": 2, "trainer.tau": 0.5})
-    assert set(found) == {"trainer.lr", "trainer.cql_weight", "run.batch_size"}
+    of_the_network = {"network.hidden", "network.advantages", "network.values"}
+    assert set(found) == {"trainer.lr", "trainer.cql_weight", "run.batch_size", "data.sparse_lists", *of_the_network}
     assert "pessimism" in found["trainer.cql_weight"]
     assert "resumed" in reasons({"run.steps": 3}, resume=True)["trainer.tau"]
     assert "init_from" in reasons({"run.steps": 2, "run.init_from": "run", "run.dir": "later"})["trainer.tau"]
