@@ -17,17 +17,28 @@ import rlcore.testing
 import rlcore.trainers
 from rlcore.data.config import CatalogueConfig, DataConfig, Encoding, HistoryConfig, SplitConfig
 from rlcore.evaluation.config import EvaluationConfig
-from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate, Finding, Period, Segment
+from rlcore.evaluation.result import (
+    Baseline,
+    Comparison,
+    ConfirmingTest,
+    Constraint,
+    Estimate,
+    Finding,
+    Period,
+    Segment,
+)
+from rlcore.monitoring.result import MonitoredPeriod, MonitorFinding, Monitoring
 from rlcore.networks.bodies import MLPConfig
 from rlcore.networks.ensemble.config import EnsembleConfig, Member
 from rlcore.policy.config import PolicyConfig
 from rlcore.run.config.config import RunConfig
-from rlcore.run.sweeping import Sweep, Trial
+from rlcore.run.trials import SeedMean, Setting, Sweep, Trial
 
 DOCS = Path(__file__).parent
 MODULES = [rlcore, rlcore.trainers, rlcore.functional, rlcore.testing]
 # Calls return these, so their fields are public, though nobody needs to import them.
-RESULTS = [Estimate, Comparison, Finding, Baseline, Constraint, Segment, Period, Sweep, Trial]
+RESULTS = [Estimate, Comparison, Finding, Baseline, Constraint, Segment, Period, ConfirmingTest]
+RESULTS += [Monitoring, MonitorFinding, MonitoredPeriod, Sweep, Trial, Setting, SeedMean]
 # By the name in each table's marker: its section, and the one whose keys it does not repeat.
 SECTIONS: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "top": (rlcore.Config, BaseModel),

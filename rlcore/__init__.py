@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rlcore.policy.saving import save_policy
     from rlcore.run.config.config import Config
     from rlcore.run.evaluate.evaluating import evaluate, evaluate_policy
+    from rlcore.run.evaluate.monitoring import monitor
     from rlcore.run.experiment import Experiment, check
     from rlcore.run.fit.observers import Observer
     from rlcore.run.loading import load_policy
@@ -47,6 +48,7 @@ _MODULES = {
     "policy.saving": ["save_policy"],
     "run.config.config": ["Config"],
     "run.evaluate.evaluating": ["evaluate", "evaluate_policy"],
+    "run.evaluate.monitoring": ["monitor"],
     "run.experiment": ["Experiment", "check"],
     "run.loading": ["load_policy"],
     "run.fit.observers": ["Observer"],
@@ -93,6 +95,7 @@ __all__ = [
     "from_episodes",
     "generalized_advantages",
     "load_policy",
+    "monitor",
     "save_policy",
     "sweep",
     "train",

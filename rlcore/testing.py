@@ -119,10 +119,17 @@ class _Bench:
         return replace(batch, propensity=torch.tensor(_SKEWED_SHARES)[actions[0]])
 
     def batch_of(
-        self, state: Tensor, action: Tensor, reward: Tensor, discount: Tensor, next_state: Tensor, next_action: Tensor
+        self,
+        state: Tensor,
+        action: Tensor,
+        reward: Tensor,
+        discount: Tensor,
+        next_state: Tensor,
+        next_action: Tensor,
+        following_reward: float = 0.0,
     ) -> Batch:
         allowed = (torch.arange(_ACTIONS) != _FORBIDDEN).expand(len(action), -1)
-        return Batch(
+        batch = Batch(
             state=State(state, self.items),
             action=action,
             reward=reward,
@@ -136,7 +143,18 @@ class _Bench:
             extras=_AnyExtra(
                 {name: torch.full_like(reward, value) for name, value in {_ANY: 0.0, **self._extras}.items()}
             ),
+            returns_at=lambda index: (reward + discount * following_reward)[index],
         )
+        return self._with_following(batch, following_reward)
+
+    def _with_following(self, batch: Batch, reward: float) -> Batch:
+        """The next transition, where there is one, takes `next_action` and ends the episode with this `reward`."""
+        if not (lookahead := self._config.lookahead):
+            return batch
+        ends = {"reward": torch.full_like(batch.reward, reward), "discount": torch.zeros_like(batch.discount)}
+        last = replace(batch, state=batch.next_state, action=batch.next_action, **ends)  # type: ignore[arg-type]
+        has_following = (batch.discount > 0)[:, None] & (torch.arange(lookahead) == 0)
+        return replace(batch, following=(last,) * lookahead, has_following=has_following)
 
 
 class _AnyExtra(Extras):
@@ -193,11 +211,23 @@ def _rows_are_independent(bench: _Bench) -> None:
 def _terminal_ignores_next_state(bench: _Bench) -> None:
     """a terminal row ignores its next state"""
     trainer, other = bench.warmed_up(), bench.batch(1)
-    batch = replace(bench.batch(0), discount=torch.zeros(_ROWS))
-    changed = replace(batch, next_state=other.next_state, next_action=other.next_action)
+    batch = bench.batch(0)
+    batch = replace(batch, discount=torch.zeros(_ROWS), has_following=torch.zeros_like(batch.has_following))
+    changed = replace(batch, next_state=other.next_state, next_action=other.next_action, following=other.following)
     _require(
         _same(_losses(trainer, batch), _losses(trainer, changed)), "multiply the next state's value by batch.discount"
     )
+
+
+def _filler_ignored(bench: _Bench) -> None:
+    """what batch.following holds past an episode's end has no influence"""
+    if not (batch := bench.batch(0)).following:
+        return
+    trainer, filler = bench.warmed_up(), replace(bench.batch(1), following=(), has_following=None)  # type: ignore[arg-type]
+    truncated = replace(batch, has_following=torch.zeros_like(batch.has_following))
+    changed = replace(truncated, following=(filler,) * len(batch.following))
+    same = _same(_losses(trainer, truncated), _losses(trainer, changed))
+    _require(same, "mask it by batch.has_following. After a truncation the discount is not 0, and nothing follows")
 
 
 def _forbidden_next_actions_ignored(bench: _Bench) -> None:
@@ -280,7 +310,7 @@ def _solves_tiny_mdp(bench: _Bench) -> None:
     reward = torch.tensor([[1.0, 0.0, -1.0], [0.0, 0.5, 2.0]])[in_second, action]
     discount = 0.8 * ((in_second == 0) & (action == 1))
     following = states[1].expand(len(action), -1)
-    batch = bench.batch_of(states[in_second], action, reward, discount, following, torch.full_like(action, 2))
+    batch = bench.batch_of(states[in_second], action, reward, discount, following, torch.full_like(action, 2), 2.0)
     trainer = bench.trainer(batch, rows=math.inf)
     for _ in range(_STEPS):
         trainer.step(batch)
@@ -312,6 +342,7 @@ _RULES: dict[str, Callable[[_Bench], None]] = {
         _one_loss_per_row,
         _rows_are_independent,
         _terminal_ignores_next_state,
+        _filler_ignored,
         _forbidden_next_actions_ignored,
         _no_gradient_to_target,
         _accumulation_equals_large_batch,

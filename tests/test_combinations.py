@@ -34,6 +34,8 @@ OPTIONS = {
     "awkward_labels": [False, True],
     "where": [False, True],
     "late_rewards": [False, True],
+    "half_life": [False, True],
+    "lookahead": [0, 2],
 }
 ALWAYS_RUN = 3
 EPISODES, STEPS = 120, 3
@@ -114,6 +116,7 @@ def config_for(chosen, logs, labels):
         "catalogue": {"action_features": {"path": items, "key": "key", "features": ["size"]}},
         "folds": {"split": {"folds": 2}},
         "late_rewards": {"order": "day", "reward_complete_after": 2},
+        "half_life": {"order": "day", "half_life": 10},
     }
     for name, keys in optional.items():
         data |= keys if chosen[name] else {}
@@ -123,7 +126,7 @@ def config_for(chosen, logs, labels):
         "data": data | {"propensity": "propensity"},
         "gamma": 0.9,
         "n_step": chosen["n_step"],
-        "trainer": {"type": kind, "lr": 0.01, "bcq_threshold": 0.2 * chosen["bcq"]},
+        "trainer": {"type": kind, "lr": 0.01, "bcq_threshold": 0.2 * chosen["bcq"], "lookahead": chosen["lookahead"]},
         "network": {"type": chosen["network"], "hidden": [8]},
         "policy": limits[chosen["limits"]] | {"epsilon": 0.1 * chosen["epsilon"], "risk": chosen["risk"] * 0.5 or None},
         "evaluation": {"where": {"logger": ["new"]} if chosen["where"] else {}},
@@ -169,6 +172,11 @@ def test_it_trains_resumes_is_judged_and_serves_one_answer(chosen, cli):
     if chosen["source"] != "frame":
         assert cli("predict", "run", config["data"]["path"], "--out", "choices.parquet")[0] == 0
         assert pd.read_parquet("choices.parquet")["action"].tolist() == best
+
+    assert [ranked[0] for ranked in policy.top(logs, 2)["actions"].to_pylist()] == best
+    with_launch = policy.with_epsilon(0.3).with_actions(["new|9" if chosen["parts"] else "new"])
+    assert with_launch.predict(logs)["action"].to_pylist() == best and with_launch.probabilities(logs)[:, 3].all()
+    assert rlcore.monitor(run, logs).findings[0].code == "serving_differs"
 
     rows = logs.to_dict("records")
     for at, row in enumerate(rows[:90]):

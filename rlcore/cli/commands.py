@@ -27,11 +27,15 @@ Resume = Annotated[bool, Option("--resume", help="Continue from the last checkpo
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is in the folder.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code of a custom network.")]
 Epsilon = Annotated[float | None, Option(help="The share of choices made uniformly, in place of the policy's own.")]
+NewActions = Annotated[
+    list[str] | None, Option("--new-action", help="A new action to explore too, within epsilon. May be repeated.")
+]
 
 
-def _policy(run: Path, allow_code: bool, epsilon: float | None) -> "rlcore.Policy":
+def _policy(run: Path, allow_code: bool, epsilon: float | None, new_actions: list[str] | None) -> "rlcore.Policy":
     policy = rlcore.load_policy(run, allow_code=allow_code)
-    return policy if epsilon is None else policy.with_epsilon(epsilon)
+    policy = policy if epsilon is None else policy.with_epsilon(epsilon)
+    return policy.with_actions(new_actions) if new_actions else policy
 
 
 def _print_json(value: Any) -> None:
@@ -99,15 +103,37 @@ def evaluate(
     run: RunDir,
     data: Annotated[str | None, Option(help="Other logs, in place of the run's test split.")] = None,
     against: Annotated[Path | None, Option(help="Another run, to beat in place of the logged policy.")] = None,
+    against_action: Annotated[str | None, Option(help="Beat this action for everybody, as a control group.")] = None,
     epsilon: Epsilon = None,
     as_json: AsJson = False,
     allow_code: AllowCode = False,
 ) -> None:
-    """Say whether the run's policy beats the logged one, or another run's."""
-    evaluation = rlcore.evaluate(run, data, against=against, epsilon=epsilon, allow_code=allow_code)
+    """Say whether the run's policy beats the logged one, another run's, or a control."""
+    evaluation = rlcore.evaluate(
+        run, data, against=against, against_action=against_action, epsilon=epsilon, allow_code=allow_code
+    )
     if as_json:
         return _print_json(evaluation.to_dict())
     print(printing.evaluation(evaluation))
+
+
+@app.command()
+def monitor(
+    run: RunDir,
+    data: Annotated[str, Option(help="What the policy has logged since it went live.")],
+    overrides: Annotated[list[str] | None, Argument(help="Keys that differ for these logs, as data.key=value.")] = None,
+    out: Annotated[Path | None, Option(help="An .html file, for one page of charts.")] = None,
+    epsilon: Annotated[float | None, Option(help="The epsilon that it is served with, if not its own.")] = None,
+    as_json: AsJson = False,
+    allow_code: AllowCode = False,
+) -> None:
+    """Check a live policy on its own new logs. An alarm exits with 3."""
+    found = rlcore.monitor(run, data, overrides or [], epsilon=epsilon, out=out, allow_code=allow_code)
+    if as_json:
+        _print_json(found.to_dict())
+    else:
+        print(found)
+    raise typer.Exit(3 if found.status == "alarm" else 0)
 
 
 @app.command()
@@ -119,14 +145,17 @@ def predict(
     allowed: Annotated[str | None, Option(help="A column that lists the actions to choose among in each row.")] = None,
     sample: Annotated[bool, Option("--sample", help="Draw each action, and write it with its propensity.")] = False,
     seed: Annotated[int | None, Option(help="For --sample; the same one draws the same.")] = None,
+    top: Annotated[int | None, Option(help="List this many of the best actions, best first.", metavar="K")] = None,
     epsilon: Epsilon = None,
+    new_actions: NewActions = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace --out, even if it is no prediction.")] = False,
     allow_code: AllowCode = False,
 ) -> None:
     """Write the policy's choice for each row."""
     from rlcore.policy.files import predict_to_file
 
-    rows = predict_to_file(_policy(run, allow_code, epsilon), states, out, keep or [], allowed, overwrite, sample, seed)
+    policy = _policy(run, allow_code, epsilon, new_actions)
+    rows = predict_to_file(policy, states, out, keep or [], allowed, overwrite, sample, seed, top)
     print(f"Wrote {rows:,} rows to {out}")
 
 
@@ -135,10 +164,11 @@ def export(
     run: RunDir,
     out: Annotated[Path, Option(help="An .onnx file.")],
     epsilon: Epsilon = None,
+    new_actions: NewActions = None,
     allow_code: AllowCode = False,
 ) -> None:
     """Write the policy, with its feature encoding, as one ONNX file."""
-    rlcore.export_onnx(_policy(run, allow_code, epsilon), out)
+    rlcore.export_onnx(_policy(run, allow_code, epsilon, new_actions), out)
     print(f"Wrote {out}, which agrees with predict under onnxruntime")
 
 
@@ -146,14 +176,17 @@ def export(
 def sweep(
     config: ConfigFile,
     grid: Annotated[list[str], Argument(help="The values to try, as key.path=a,b.")],
+    jobs: Annotated[
+        int | None, Option(help="How many trials to train at once; by default, as the cores allow.")
+    ] = None,
     as_json: AsJson = False,
     resume: Resume = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train each combination, and pick one on the validation split."""
+    """Train each combination, and pick one on the validation split. Values of run.seed are repeats."""
     from rlcore.run.sweeping import parse_grid
 
-    result = rlcore.sweep(config, parse_grid(grid), resume=resume, overwrite=overwrite)
+    result = rlcore.sweep(config, parse_grid(grid), resume=resume, overwrite=overwrite, jobs=jobs)
     if as_json:
         return _print_json(result.to_dict())
     print(printing.sweep(result))

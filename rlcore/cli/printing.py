@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rlcore.demo.run import Outcome
     from rlcore.evaluation.result import Evaluation
     from rlcore.inspection.draft import Draft
-    from rlcore.run.sweeping import Sweep
+    from rlcore.run.trials import Sweep
 
 _MOST_LINES = 100
 
@@ -87,7 +87,21 @@ def sweep(result: "Sweep") -> str:
         outcome = f"failed: {trial.error.splitlines()[0]}" if trial.error else f"validation value {trial.value:.4g}"
         rows[trial.dir.name] = f"{settings}  {outcome}"
     lead = "" if result.clear else " (its lead is within the noise)"
-    return f"{_aligned(rows, '')}\nBest: {result.best.dir}{lead}\n{result.evaluation}"
+    is_worth_a_table = len(result.settings) < len(result.trials) or result.best.evaluators
+    lines = [_aligned(rows, ""), *(_settings(result) if is_worth_a_table else ()), f"Report: {result.report}"]
+    return "\n".join([*lines, f"Best: {result.best.dir}{lead}", str(result.evaluation)])
+
+
+def _settings(result: "Sweep") -> list[str]:
+    tags = list(dict.fromkeys(tag for setting in result.settings for tag in setting.evaluators))
+    rows = [["setting", "seeds", "validation value", *tags]]
+    for setting in result.settings:
+        means = [setting.value, *map(setting.evaluators.get, tags)]
+        seeds = f"{len(setting.finished)} of {len(setting.trials)}"
+        rows.append([setting.name, seeds, *(str(mean or "none") for mean in means)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    note = "The 95% intervals are over seeds. Those share the logs, so other logs could rank the settings otherwise."
+    return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), note, ""]
 
 
 def cache(folder: Path, stores: list[tuple[str, int]]) -> str:

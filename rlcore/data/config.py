@@ -12,6 +12,7 @@ from rlcore.data import limits
 from rlcore.settings import Duration, Name, Names, Settings, label_text
 
 REWARDS_ELSEWHERE = "To credit events to decisions first, see docs/formats.md, Rewards in another table."
+SLATES = "To learn a slate, log one row for each shown position, and rank with policy.top: see docs/ranking.md."
 
 
 def is_frame(value: Any) -> bool:
@@ -83,6 +84,9 @@ class Subsets(Protocol):
 
     @property
     def segments(self) -> list[str]: ...
+
+    @property
+    def tree_columns(self) -> list[str]: ...
 
     @property
     def where(self) -> Where: ...
@@ -202,6 +206,9 @@ class DataConfig(Settings):
     reward_complete_after: Duration | None = Field(
         None, description="How long a reward may still change, such as `14d`. Younger rows are left out."
     )
+    half_life: Duration | None = Field(
+        None, description="In training, a row this much older counts half as much, as in `90d`. The verdict's do not."
+    )
     metrics: Names = Field([], description="Columns that are evaluated beside the reward, and never optimised.")
     extras: Names = Field([], description="Numeric columns that reach hooks as `batch.extras[name]`.")
     adjust_for: Names = Field(
@@ -287,6 +294,7 @@ class DataConfig(Settings):
             "next_allowed_actions": ["next_features", "allowed_actions"],
             "inactive_after": ["episode", "order"],
             "reward_complete_after": ["order"],
+            "half_life": ["order"],
         }
         for key, others in needs.items():
             if getattr(self, key) and not all(getattr(self, other) for other in others):

@@ -12,6 +12,9 @@ class EvaluationConfig(Settings):
         0.0, ge=0, description="The smallest lift that is worth acting on; `better` must exceed it."
     )
     segments: Names = Field([], description="Columns by which to break down the lift, read at an episode's first row.")
+    tree_columns: Names = Field(
+        [], description="The only columns that the report's tree may ask about; by default, the features."
+    )
     where: dict[Name, Values] = Field(
         {}, description="Judge only the rows with one of these values: `{logger: [uniform]}`. Training uses all."
     )

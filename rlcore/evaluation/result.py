@@ -102,6 +102,14 @@ class Period:
 
 
 @dataclass(frozen=True)
+class ConfirmingTest:
+    """An A/B test with `episodes_per_arm` in each of two arms would show a true `lift` four times in five."""
+
+    episodes_per_arm: int
+    lift: float
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """A value is the expected discounted sum of the logged reward from an episode's first row.
 
@@ -114,7 +122,7 @@ class Evaluation:
         logged: The logging policy's value. Like every estimate, it has `value`, `low` and `high`, or is None.
         policy: The new policy's value.
         lift: The second less the first; or less `against`.
-        against: The value of the other run's policy, where there is one. Then every lift and verdict is over that.
+        against: The value of the policy to beat, where one was named. Then every lift and verdict is over that.
         metrics: The same three for each of `data.metrics`, and a `verdict`: `higher`, `lower` or `inconclusive`.
         baselines: Simple rules, each with its `name`, its `value` and the policy's `lift` over it.
         action_shares: Each action's share of the policy's decisions once it is deployed, by label.
@@ -125,6 +133,7 @@ class Evaluation:
             intervals are wider, so that all the lifts' hold at once.
         periods: Where the logs have dates, the `lift` from each `start` to its `end`, and the number of `decisions`.
         where: The setting of `evaluation.where`, by which the rows were selected.
+        confirming_test: The size of an A/B test that would confirm the lift; None unless it is above `min_lift`.
         episodes: How many were judged.
         horizon: Over how many steps; None if unlimited.
         horizon_unit: `steps`, or `time units` where the logs end on a date and the discount goes by `time_unit`.
@@ -154,6 +163,7 @@ class Evaluation:
     segments: dict[str, dict[str, Segment]] = field(default_factory=dict)
     periods: list[Period] = field(default_factory=list)
     where: dict[str, list[str | None]] = field(default_factory=dict)
+    confirming_test: ConfirmingTest | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `rlcore evaluate --json` prints."""
@@ -178,7 +188,9 @@ class Evaluation:
             for constraint in self.constraints
         }
         found |= {f"lift by {column}": _extremes(segments) for column, segments in self.segments.items()}
-        return found | ({"cost of exploring": str(self.exploration_cost)} if self.exploration_cost else {})
+        found |= {"cost of exploring": str(self.exploration_cost)} if self.exploration_cost else {}
+        test = self.confirming_test
+        return found | ({"A/B test to confirm": f"{test.episodes_per_arm:,} episodes in each arm"} if test else {})
 
     def __str__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]

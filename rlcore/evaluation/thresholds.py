@@ -45,7 +45,7 @@ HISTORY_ERRORS = 2.0
 # A model of the logging policy leaves some of the log propensities' variance unexplained even where it sees all that
 # the policy saw. What is left must also predict the reward.
 UNEXPLAINED_PROPENSITY_SHARE = 0.25
-CONFOUNDING_ERRORS = 4.5
+CONFOUNDING_ERRORS = 3.0
 # For a step's number or an earlier row to count as part of a recurring state. Dozens are tested.
 STATE_ERRORS = 4.5
 
@@ -94,3 +94,6 @@ BEYOND_POSSIBLE = 0.1
 # Each fold's policy learned from the other folds' noise. Where it has nothing else to learn, two folds' estimates have
 # a correlation of 2 / pi, and independent scores would understate their mean's error by this factor.
 FOLD_DEPENDENCE = 1.28
+
+# Standard errors in a lift that is shown four times in five: 1.96 for the interval, and 0.84 for that chance.
+POWER_ERRORS = 2.8

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from rlcore.data import flags, limits, values
+from rlcore.data.config import SLATES
+from rlcore.data.features.actions import LabelledActions
 from rlcore.data.features.kinds import Label
 from rlcore.data.store.store import Store
 from rlcore.errors import listing
@@ -31,6 +33,7 @@ _MOST_VARIABLES = 500
 _CHANCE = 0.002  # that any feature of clean logs is called imbalanced
 _STAYING = 0.85  # the least mean propensity of an action that seldom changes
 _SENTENCE, _MANY_LABELS = 3, 100  # words, and labels: so many of so long a text are no categories
+_LISTS_FOR_EACH_ITEM = 2
 _GIVES_AWAY = "gives away the reward."
 _REMOVE = "If it was not known before the decision, remove it from {key}: it can make a useless policy look better."
 
@@ -45,7 +48,7 @@ def findings(store: Store, action_counts: Indices, is_thorough: bool) -> list[st
     faults = faults_of(store)
     found = [fault.message for fault in faults]
     found += filter(None, [unexplored_rows(store, rows), *_rare_labels(store, rows)])
-    continuous = list(_continuous_action(store, action_counts))
+    continuous = [*_continuous_action(store, action_counts), *_slates(store)]
     # These faults would fail the tests below too, and so bring remedies that are not theirs.
     if any(fault.voids_returns or fault.design_effect > 1 for fault in faults):
         return found + continuous
@@ -109,6 +112,21 @@ def _continuous_action(store: Store, counts: Indices) -> Iterator[str]:
         )
 
 
+def _slates(store: Store) -> Iterator[str]:
+    """Unlike a vector of settings, a list of items holds none twice, and has them in many orders."""
+    actions = store.codec.actions
+    if not (isinstance(actions, LabelledActions) and pa.types.is_list(actions.spelt.type)):
+        return
+    lengths, items = values.entries(actions.spelt)
+    distinct = values.as_text(items).unique()
+    pairs = values.owners(lengths) * len(distinct) + values.index_in(items, distinct)
+    if len(values.distinct(pairs)) == len(pairs) and len(lengths) > _LISTS_FOR_EACH_ITEM * len(distinct):
+        yield (
+            f"The action looks like a slate: a list of up to {lengths.max()} of {len(distinct):,} items. Its "
+            f"{len(lengths):,} different lists are learned as unrelated actions. {SLATES}"
+        )
+
+
 def _rare_labels(store: Store, rows: Indices) -> Iterator[str]:
     encoder = store.codec.row_encoder
     for feature, span in zip(encoder.features, encoder.spans, strict=True):
@@ -137,8 +155,8 @@ def _effect_changed(
     if label := changed_action(store.time[rows], step, store.episode_group[episode], decisions, rewards):
         yield (
             f"What action {label!r} does has changed over time, by more than noise or a season explains. A policy "
-            "that is learned from all of these logs may suit the past. Judge it on the latest rows, with "
-            "data.split.test_from, or leave out the rows from before the change."
+            "that is learned from all of these logs may suit the past. Let old rows count less with data.half_life, "
+            "or leave them out, and judge it on the latest rows with data.split.test_from."
         )
 
 

@@ -16,13 +16,14 @@ from rlcore.data import values
 from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.types import conform
 from rlcore.errors import ConfigError, Error
-from rlcore.policy.policy import Policy, model_of, prediction, sampling
+from rlcore.policy.answering import prediction, ranking, sampling
+from rlcore.policy.policy import Policy, model_of
 from rlcore.policy.rows import answers
 from rlcore.progress import progress
 
 logger = logging.getLogger(__name__)
 _ANSWERS = {"action", "actions", "q_values", "probabilities"}
-_DRAWS = ["action", "propensity"]
+_DRAWS, _RANKING = ["action", "propensity"], ["actions", "q_values"]
 _ROW_GROUP_BYTES = 2**23
 _FORMULA = r"^\s*[=@+-]|^[\t\r]"
 _AMOUNT = r"^ *[+-]+ *([$€£]?\d[\d.,]*([eE][+-]?\d+)?[%$€£\pL ]*)?$"  # such as -10% off, which computes nothing
@@ -37,14 +38,17 @@ def predict_to_file(
     overwrite: bool = False,
     sample: bool = False,
     seed: int | None = None,
+    top: int | None = None,
 ) -> int:
-    """Write the policy's choice or draw for each row of `states`, beside the columns in `keep`. Returns their count."""
+    """Write the policy's answer for each row of `states`, beside the columns in `keep`. Returns their count."""
     writers = {".parquet": _write_parquet, ".csv": _write_csv, ".jsonl": _write_json_lines}
     if out.suffix not in writers:
         raise ConfigError(f"--out must end in {', '.join(writers)}, not {out.name!r}.")
     if seed is not None and not sample:
         raise ConfigError("--seed is for the draws of --sample.")
-    if clash := set(_DRAWS if sample else _ANSWERS).intersection(keep):
+    if sample and top is not None:
+        raise ConfigError("--top lists the best actions and draws none, so it does not go with --sample.")
+    if clash := set(_DRAWS if sample else _ANSWERS if top is None else _RANKING).intersection(keep):
         raise ConfigError(f"Cannot keep a column named {min(clash)!r}: the prediction has one of that name.")
     model = model_of(policy)
     logs = Logs([states], skip_blank_rows=False)
@@ -55,7 +59,7 @@ def predict_to_file(
     if not sample and model.chooser.prices and model.chooser.prices.multipliers.temperature:
         logger.warning("This policy keeps to its limits by drawing among ties, which `action` does not. Use --sample.")
 
-    answer = sampling(model, seed) if sample else prediction(model)
+    answer = sampling(model, seed) if sample else prediction(model) if top is None else ranking(model, top)
     with replacing(out) as partial, progress("Predicting", logs.rows) as advance:
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -73,7 +77,9 @@ def _holds_other_data(file: Path, drawn_columns: list[str] | None) -> bool:
         return False
     try:
         found = Logs([str(file)])
-        return found.rows > 0 and set(found.names[-len(_ANSWERS) :]) != _ANSWERS and list(found.names) != drawn_columns
+        names = list(found.names)
+        is_prediction = set(names[-len(_ANSWERS) :]) == _ANSWERS or names[-len(_RANKING) :] == _RANKING
+        return found.rows > 0 and not is_prediction and names != drawn_columns
     except Error:
         return True
 

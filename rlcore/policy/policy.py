@@ -23,6 +23,7 @@ from rlcore.data.reading.logs import Logs
 from rlcore.data.reading.parts import as_table
 from rlcore.errors import ConfigError, DataError, option
 from rlcore.networks.ensemble.folding import folded
+from rlcore.policy.answering import prediction, ranking, sampling
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.history import lagged_values
 from rlcore.policy.model import PolicyModel
@@ -86,6 +87,13 @@ class Policy:
         """`action`, the best one, and lists over the allowed actions: `actions`, `q_values`, `probabilities`."""
         return self._answer(states, prediction(self._model), allowed, as_frame)
 
+    def top(self, states: Any, k: int, *, allowed: str | None = None, as_frame: bool = False) -> Any:
+        """`actions` lists each row's `k` best, best first, with their `q_values`. A row that allows fewer lists fewer.
+
+        The order is the one by which `predict` chooses, so it minds any prices or risk. Nothing is explored.
+        """
+        return self._answer(states, ranking(self._model, k), allowed, as_frame)
+
     def q_values(self, states: Any, *, allowed: str | None = None) -> np.ndarray:
         """`[rows, actions]`, in the order of `actions`; minus infinity where an action is not allowed.
 
@@ -109,6 +117,8 @@ class Policy:
     def distribution(self, states: Any, *, allowed: str | None = None, as_frame: bool = False) -> Any:
         """For each of the allowed `actions`, the possible `returns` in rising order and their `probabilities`."""
         network = self._model.chooser.network
+        if self._model.chooser.known_actions:
+            raise ConfigError("Nothing is known of a new action's returns. Ask the policy from before with_actions.")
 
         def describe(rows: Rows) -> dict[str, pa.Array]:
             found = network.head.distribution(network.outputs(rows.state))
@@ -181,13 +191,26 @@ class Policy:
         """
         return Policy(configured(self._model, epsilon=epsilon))
 
+    def with_actions(self, actions: Iterable[Any]) -> "Policy":
+        """A policy that also explores these new `actions`, within its `epsilon`, and reports true propensities.
+
+        They follow the others in `actions`, and their Q-values are minus infinity. Where the states list their allowed
+        actions, a new one is explored only in the rows that list it.
+        """
+        model = self._model.exploring(_new_labels(self._model, actions))
+        if not model.chooser.config.epsilon:
+            logger.warning("This policy's epsilon is 0, so it will not try the new actions. Call with_epsilon too.")
+        if model.chooser.config.budget:
+            logger.warning("This policy's budgets were calibrated without the new actions, so it may now exceed them.")
+        return Policy(model)
+
     def _decision(self, place: int, propensity: float) -> Decision:
         return Decision(copy.copy(self._spellings[place]), propensity)  # an action in parts is a dict
 
     @cached_property
     def _folded_chooser(self) -> Chooser:
-        own = self._model.chooser
-        return Chooser(folded(own.network, self._model.items), own.imitator, own.bcq_threshold, own.config, own.prices)
+        own, items = self._model.chooser, self._model.items
+        return own.replacing(network=folded(own.network, None if items is None else items[: own.known_actions]))
 
     @cached_property
     def _spellings(self) -> list[Any]:
@@ -281,31 +304,18 @@ def configured(model: PolicyModel, **settings: Any) -> PolicyModel:
     return replace(model, chooser=chooser)
 
 
-def prediction(model: PolicyModel) -> Answer:
-    def answer(rows: Rows) -> dict[str, pa.Array]:
-        choice = rows.choice(model.chooser)
-        return {
-            "action": rows.spell(choice.best),
-            "actions": rows.actions,
-            "q_values": rows.listed(choice.q_values),
-            "probabilities": rows.listed(choice.probabilities),
-        }
-
-    return answer
-
-
-def sampling(model: PolicyModel, seed: int | None) -> Answer:
-    if seed is not None and not -(2**63) <= seed < 2**64:
-        raise ConfigError(f"The seed must fit in 64 bits, which {seed} does not.")
-    generator = torch.Generator().manual_seed(random.SystemRandom().getrandbits(63) if seed is None else int(seed))
-
-    def answer(rows: Rows) -> dict[str, pa.Array]:
-        probabilities = rows.choice(model.chooser).probabilities
-        drawn = torch.multinomial(probabilities, 1, generator=generator)
-        propensity = (probabilities * (rows.keys == rows.keys.gather(1, drawn))).sum(1).clamp(max=1)
-        return {"action": rows.spell(drawn[:, 0]), "propensity": pa.array(propensity.numpy())}
-
-    return answer
+def _new_labels(model: PolicyModel, actions: Iterable[Any]) -> list[str]:
+    own = model.codec.actions
+    if not isinstance(own, LabelledActions):
+        raise ConfigError("This policy's actions are their own features, so it already scores any new candidate.")
+    if isinstance(actions, str | Mapping) or not isinstance(actions, Iterable):
+        raise ConfigError(f"Give the new actions as a list, such as [{actions!r}].")
+    labels = [own.label_of(action) for action in actions]
+    if repeated := [label for at, label in enumerate(labels) if label in own.labels or label in labels[:at]]:
+        raise ConfigError(f"The action {repeated[0]!r} is not new: the policy already has it.")
+    if own.combination:
+        own.combination.spell(labels)  # which checks that each has all its parts
+    return labels
 
 
 @contextmanager

@@ -41,6 +41,7 @@ class _Description(BaseModel):
     scale: ValueScale
     bcq_threshold: float
     choice: PolicyConfig
+    known_actions: int | None = None
     tariff: Multipliers | None = None
     savings: list[dict[str, Any]] = []  # recipes of the negated costs' Q-functions. Saved keys never change.
     checksums: dict[str, str] = {}  # of the other files. Format 1 has none, and format 2 none of the code
@@ -123,6 +124,7 @@ def _write(model: PolicyModel, folder: Path) -> ClassNamer:
         scale=model.scale,
         bcq_threshold=chooser.bcq_threshold,
         choice=chooser.config,
+        known_actions=chooser.known_actions,
         tariff=chooser.prices.multipliers if chooser.prices else None,
         savings=savings,
         checksums={file.relative_to(folder).as_posix(): _content_checksum(file) for file in files},
@@ -236,8 +238,10 @@ def read_policy(path: str | os.PathLike[str], allow_code: bool) -> PolicyModel:
             code = folder if is_first_format else folder / _CODE
             recipes = [description.network, description.imitator, description.savings]
             network, imitator, savings = build(recipes, code, allow_code)
-        prices = Prices(description.tariff, savings, len(description.codec.labels)) if description.tariff else None
-        chooser = Chooser(network, imitator, description.bcq_threshold, description.choice, prices)
+        known = description.known_actions
+        label_count = known or len(description.codec.labels)
+        prices = Prices(description.tariff, savings, label_count) if description.tariff else None
+        chooser = Chooser(network, imitator, description.bcq_threshold, description.choice, prices, known)
         items = tensors.pop("items", None)
         chooser.load_state_dict(tensors)
         hashes = (folder.parent if is_first_format and folder.name == "policy" else folder) / _TRAINED_ON

@@ -48,7 +48,7 @@ def _from_checkpoint(path: str | os.PathLike[str], allow_code: bool) -> PolicyMo
             f"{path} was interrupted, and rebuilding its policy from a checkpoint runs the Python code that its config "
             f"names. If you trust where it came from, pass {option('allow_code')}."
         )
-    setup = Setup(Config.load(folder.config, {"run.device": "cpu", "run.compile": False}))
+    setup = Setup(Config.load(folder.config, {"run.device": "cpu", "run.compile": False}), saved=saved)
     require_same(checkpoint.facts["identity"], identity_of(setup.config, setup.store), setup.config)
     trainer = setup.trainer(Workers())
     trainer.load_state_dict(checkpoint.part("trainer."))

@@ -22,8 +22,10 @@ from rlcore.run.config.config import Config, ConfigSource, Overrides, read_saved
 from rlcore.run.config.identity import identity_of, logs_digest, require_same
 from rlcore.run.evaluate.evaluating import write_verdict
 from rlcore.run.evaluate.folds import fitting_folds
+from rlcore.run.evaluate.monitoring import read_record, write_record
 from rlcore.run.fit.checkpoints import Checkpoint, Checkpoints
 from rlcore.run.fit.deployment import deployable_fit, kept_policy
+from rlcore.run.fit.evaluators import Evaluators, load_evaluators
 from rlcore.run.fit.fitting import Fit, fit
 from rlcore.run.fit.observers import Observer, load_observer
 from rlcore.run.fit.selection import fitting_nuisance_models
@@ -81,6 +83,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     observers: Sequence[Observer] = (),
+    evaluators: Evaluators | None = None,
 ) -> Run:
     """Train, pick the weights to ship, evaluate them, and write the run folder.
 
@@ -90,15 +93,17 @@ def train(
         resume: Continue from the last checkpoint, if there is one.
         overwrite: Replace the run that is in the folder.
         observers: Each is called with every step's number and metrics.
+        evaluators: By tag, functions that get the current `Policy` at every validation. Each one's number is a curve.
 
     Example:
         >>> run = rlcore.train("offers.yaml", {"trainer.type": "qr_dqn"})  # doctest: +SKIP
         >>> run.policy.predict(states)  # doctest: +SKIP
     """
     config = Config.load(config, overrides)
+    evaluators = load_evaluators(config.run.evaluators, evaluators)
     with join_workers(choose_device(config.run.device)) as workers:
         setup = prepare_run(config, workers, resume, overwrite)
-        return run_training(setup, workers, resume, overwrite, observers, judge=config.run.evaluate)
+        return run_training(setup, workers, resume, overwrite, observers, evaluators, judge=config.run.evaluate)
 
 
 @threads(1)
@@ -121,7 +126,13 @@ def prepare_run(config: Config, workers: Workers, resume: bool, overwrite: bool)
 
 
 def run_training(
-    setup: Setup, workers: Workers, resume: bool, overwrite: bool, observers: Sequence[Observer], judge: bool
+    setup: Setup,
+    workers: Workers,
+    resume: bool,
+    overwrite: bool,
+    observers: Sequence[Observer],
+    evaluators: Evaluators,
+    judge: bool,
 ) -> Run:
     """Without `judge`, the test split stays untouched."""
     config, folder = setup.config, RunFolder(str(setup.config.run.dir))
@@ -142,6 +153,8 @@ def run_training(
             checkpoint, finished = _starting_point(folder, setup, identity, judge) if resume else (None, False)
             if finished and not setup.is_resumed:
                 folder.write_config(config, setup.reasons)
+            if finished and not read_record(folder):
+                write_record(folder, setup, read_policy(folder.path, allow_code=True))
         checkpoint, finished, logs = workers.from_leader((checkpoint, finished, identity["logs"]))
         if logs != identity["logs"]:
             raise Error(f"Worker {workers.rank} reads other logs than worker 0. Every machine needs the same files.")
@@ -153,7 +166,7 @@ def run_training(
         folds = stack.enter_context(fitting_folds(folder, setup)) if judge else None
         if config.run.evaluate and not config.data.split.folds:  # or the folds keep the cores busy
             stack.enter_context(fitting_nuisance_models(setup))
-        fitted = fit(setup, trainer, recorder, checkpoint)
+        fitted = fit(setup, trainer, recorder, checkpoint, evaluators)
         return _finish(folder, setup, identity, fitted, faults, folds) if fitted else Run(folder.path)
 
 
@@ -211,9 +224,12 @@ def _has_same_length(status: dict[str, Any], config: Config) -> bool:
 
 
 def _has_verdict(folder: RunFolder, setup: Setup) -> bool:
-    """With the segments and rows that are now asked for."""
+    """With the segments, tree and rows that are now asked for."""
     found, wanted = folder.read_evaluation(), setup.store.description
-    return bool(found and found.where == wanted.where and (not found.logged or list(found.segments) == wanted.segments))
+    if not (found and found.where == wanted.where and (not found.logged or list(found.segments) == wanted.segments)):
+        return False
+    tree = (folder.read_details() or {}).get("tree")
+    return not tree or tree.get("columns", []) == wanted.tree_columns
 
 
 def _identity_in(folder: RunFolder, setup: Setup) -> dict[str, Any]:
@@ -264,6 +280,7 @@ def _finish(
     add_warnings(folder.tensorboard, setup.config.run.steps, fitted.warnings)
     folder.forget_results()
     write_policy(fitted.policy, folder.policy)
+    write_record(folder, setup, fitted.policy)
     outcome = {
         "steps": setup.config.run.steps,
         "max_steps": setup.config.run.max_steps,

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from rlcore.data import limits
 from rlcore.settings import Name, Settings
 
 
@@ -24,6 +25,9 @@ class TrainerConfig(Settings):
     )
     target_update_every: int = Field(
         1, ge=1, description="Optimizer steps between target updates; with `tau` 1, hard copies."
+    )
+    lookahead: int = Field(
+        0, ge=0, le=limits.LOOKAHEAD, strict=True, description="How many batches fill `batch.following`, up to 256."
     )
     reward_boost: dict[Name, float] = Field({}, description="Added to each named action's reward, in training only.")
     bcq_threshold: float = Field(

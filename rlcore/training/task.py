@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,7 @@ class Task:
     workers: Workers = field(default_factory=Workers)
     holds_test_rows: Callable[[Tensor], bool] | None = None  # of a batch's index
     max_steps: int = 0  # the run may double its `steps` again and again, up to this
+    scale_of_extra: Callable[[str], ValueScale] | None = None  # of the discounted sums of a column in data.extras
 
     def length_after(self, steps_done: int) -> int:
         """The length of a run that goes on after so many steps."""
@@ -93,5 +94,7 @@ class Task:
 
     def new_network(self, head: Head, scale: ValueScale, blueprint: Blueprint | None = None) -> QNetwork:
         network = q_network(blueprint or self.blueprint, head, scale)
-        network.init_from_data(self.sample)
+        standardised = (self.sample.returns - self.scale.center) / self.scale.spread
+        in_its_units = replace(self.sample, returns=scale.center + scale.spread * standardised)
+        network.init_from_data(self.sample if scale == self.scale else in_its_units)
         return network

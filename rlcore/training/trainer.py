@@ -1,5 +1,6 @@
 """The base trainer: it owns the mechanics, and a subclass supplies the target and the loss."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
@@ -181,13 +182,28 @@ class Trainer:
         """How many actions there are; for a parametric trainer, the `Layout` of their features."""
         return self.task.blueprint.actions
 
-    def new_network(self, head: Head | None = None) -> QNetwork:
-        """A fresh Q-network of the configured type, with `head` or else one value for each action."""
-        return self.task.new_network(head or Head(), self.scale)
+    def new_network(self, head: Head | None = None, scale: ValueScale | float | str | None = None) -> QNetwork:
+        """A fresh Q-network of the configured type, with `head` or else one value for each action.
 
-    def new_value_network(self) -> StateValue:
-        """A fresh state-value function of the configured type. Called with a state, it returns `[B]`."""
-        return StateValue(self.task.new_network(Head(), self.scale, for_states_alone(self.task.blueprint)))
+        Args:
+            head: What it outputs for each action.
+            scale: The size of its values, if they are in other units than the reward's: a `ValueScale`, a number for
+                their spread around 0, or a column of `data.extras` whose discounted sums they are.
+        """
+        return self.task.new_network(head or Head(), self._as_scale(scale))
+
+    def new_value_network(self, scale: ValueScale | float | str | None = None) -> StateValue:
+        """A fresh state-value function, with a `scale` as in `new_network`. Called with a state, it returns `[B]`."""
+        return StateValue(self.task.new_network(Head(), self._as_scale(scale), for_states_alone(self.task.blueprint)))
+
+    def _as_scale(self, scale: ValueScale | float | str | None) -> ValueScale:
+        if isinstance(scale, str):
+            return self.task.scale_of_extra(scale) if self.task.scale_of_extra else ValueScale()
+        if isinstance(scale, int | float) and 0 < scale < math.inf:
+            return ValueScale(spread=scale, low=-10 * scale, high=10 * scale)
+        if scale is None or (isinstance(scale, ValueScale) and scale.spread > 0):
+            return scale or self.scale
+        raise ConfigError(f"A scale is a ValueScale, a spread above 0 or a column of data.extras, not {scale!r}.")
 
     def target_copy(self, module: Module) -> Module:
         """A frozen copy of `module`, which `update_target` keeps following it. Return it from `build_extras`."""

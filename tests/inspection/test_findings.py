@@ -148,7 +148,7 @@ def test_flags_that_together_give_away_the_reward():
     logs = trial(4000).assign(reward=lambda logs: (logs.reward > 1) * 1)
     channels = {f"by{at}": logs.reward * (logs.index % 5 == at) for at in range(5)}
     warning = only_warning(logs.assign(**channels), features=["age", "score", "by*"])
-    assert "Together" in warning and "by0" in warning and "score" not in warning
+    assert "Together" in warning and "by0" in warning and "age" not in warning
 
 
 def test_free_text_is_not_left_as_labels():

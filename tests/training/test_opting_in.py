@@ -65,10 +65,10 @@ def test_a_hooks_own_gradient_is_that_of_the_function():
         def compute_loss(self, batch, target):
             features = batch.state.features.clone().requires_grad_()
             (slope,) = torch.autograd.grad(self.network.at(rlcore.State(features), batch.action).sum(), features)
-            step = torch.tensor([1e-2, 0])
+            step = torch.tensor([3e-3, 0])
             with torch.no_grad():
                 above, below = (self.network.at(rlcore.State(features + each), batch.action) for each in (step, -step))
-            found.append((slope[:, 0], (above - below) / 2e-2))
+            found.append((slope[:, 0], (above - below) / 6e-3))
             return super().compute_loss(batch, target)
 
     first_step(Differentiates)

@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 
 import rlcore
-from tests.helpers import weights, write_config
+from rlcore.run.folder.curves import read_scalars
+from tests.helpers import ROOT, weights, write_config
 
 # An odd batch, so that the workers' shares are unequal.
 SETTINGS = {
@@ -67,10 +68,15 @@ def assert_equals_one_process(config):
 def test_workers_give_one_processs_result(nodes, processes, network):
     # Adam would blow the rounding in a pruned weight's gradient up into a whole step.
     optimizer = "sgd" if network == "ensemble" else "adam"
-    config = write_config(**SETTINGS, **{"run.evaluate": True, "network.type": network, "trainer.optimizer": optimizer})
+    Path("scores.py").write_text("def actions(policy):\n    return len(policy.actions)\n")
+    settings = {"run.evaluate": True, "network.type": network, "trainer.optimizer": optimizer}
+    example = "cal_ql.py:CalQLTrainer" if network == "ensemble" else "retrace.py:RetraceTrainer"
+    settings |= {"trainer.type": str(ROOT / "examples" / example), "run.evaluators": {"online": "./scores.py:actions"}}
+    config = write_config(**SETTINGS, **settings, **{"run.validate_every": 30})
     out, codes = launch(nodes, processes, config)
     assert codes == [0] * nodes and out.count("Verdict") == 1
     assert len(list(Path("run/tensorboard").iterdir())) == 1
+    assert read_scalars(Path("run/tensorboard"))["online"] == [(30, 3), (60, 3)]
     assert len(list(Path().glob("cache-*/*/store.json"))) == nodes
     assert_equals_one_process(config)
 

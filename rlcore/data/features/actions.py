@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,9 @@ from rlcore.data.features.encoder import Encoder
 from rlcore.data.features.kinds import Matrix
 from rlcore.data.hashing import hash_content, mix, row_sums
 from rlcore.data.problems import Report
+from rlcore.data.reading.types import conform
 from rlcore.errors import ConfigError, DataError, suggestion
+from rlcore.settings import label_text
 
 ABSENT = -1  # the key of an action that is missing or unknown
 INLINE = "action"  # the one column that an inline action's encoder reads
@@ -115,6 +117,15 @@ class LabelledActions(BaseModel):
     def spelt(self) -> pa.Array:
         """The labels in the type that the logs gave them."""
         return self.combination.spell(self.labels) if self.combination else as_stored(self._known, self.stored_as)
+
+    def label_of(self, action: Any) -> str:
+        """Of an action as the logs would spell it, or of its label."""
+        label = None if isinstance(action, dict | list | tuple | None) else label_text(action)
+        if self.combination and isinstance(action, dict | list | tuple):
+            label = self.combination.labels_of(conform(pa.array([action])))[0].as_py()
+        if not (isinstance(label, str) and label):
+            raise ConfigError(f"{action!r} cannot be an action like {self.spelt[0].as_py()!r}.")
+        return label
 
     def keys_of(self, column: pa.Array, name: str, report: Report) -> NDArray[np.int64]:
         return self._indices(np.ones(len(column), np.int64), column, name, report)

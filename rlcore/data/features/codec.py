@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from rlcore.batch import Layout
 from rlcore.data import limits, values
-from rlcore.data.config import CatalogueConfig, DataConfig, Encoding, columns_in
+from rlcore.data.config import SLATES, CatalogueConfig, DataConfig, Encoding, columns_in
 from rlcore.data.features.actions import INLINE, Actions, InlineActions, LabelledActions, Offer, offered_lists
 from rlcore.data.features.combinations import Combination, action_in
 from rlcore.data.features.encoder import Encoder
@@ -130,6 +130,8 @@ class ActionSurvey:
             raise DataError(
                 f"Column {name!r} holds more than {limit:,} different actions, which is the limit. Is it an id? "
                 "If these really are the actions, describe them in data.action_features and use parametric_dqn."
+                + f" {SLATES}"
+                * pa.types.is_list(self.stored_as)
             )
 
     @property
@@ -160,26 +162,26 @@ class ActionSurvey:
                 f"Column {self.config.allowed_actions!r} has {self.flags} flags in a row, but the logged actions are "
                 f"not numbered 0 to {self.flags - 1}. List the actions in the flags' order in data.actions."
             )
-        order = _in_order(self.logged)
+        order = in_order(self.logged)
         warnings.append(f"The allowed flags are taken to stand for {order}; set data.actions to confirm their order.")
         return order
 
 
-def _in_order(labels: set[str]) -> list[str]:
+def in_order(labels: set[str]) -> list[str]:
     try:
         return sorted(labels, key=lambda label: (float(label) if label[-1].isdigit() else float("?"), label))
     except ValueError:
         return sorted(labels)
 
 
-def _overrides(config: DataConfig, roles: Roles) -> dict[str, Encoding]:
+def encoding_rules(config: DataConfig, roles: Roles) -> dict[str, Encoding]:
     overrides = dict(config.encoding)
     for name in roles.categorical:
         overrides[name] = overrides.get(name, Encoding()).model_copy(update={"kind": "label"})
     return overrides
 
 
-def _sampler(rows: SortedRows, training: np.ndarray, overrides: dict[str, Encoding]) -> Callable[[str], pa.Array]:
+def sampler(rows: SortedRows, training: np.ndarray, overrides: dict[str, Encoding]) -> Callable[[str], pa.Array]:
     """It gives some of a column's values, from the rows whose indices are in `training`."""
 
     @cache
@@ -201,8 +203,8 @@ def _sampler(rows: SortedRows, training: np.ndarray, overrides: dict[str, Encodi
 
 
 def fit_adjustments(rows: SortedRows, training: np.ndarray, config: DataConfig, roles: Roles) -> Encoder | None:
-    overrides = _overrides(config, roles)
-    sample = _sampler(rows, training, overrides)
+    overrides = encoding_rules(config, roles)
+    sample = sampler(rows, training, overrides)
     return Encoder.fit(roles.adjustments, sample, overrides, Encoding()) if roles.adjustments else None
 
 
@@ -210,8 +212,8 @@ def fit_codec(
     rows: SortedRows, training: np.ndarray, survey: ActionSurvey, config: DataConfig, roles: Roles, warnings: list[str]
 ) -> tuple[Codec, Matrix | None]:
     """The codec, fitted on the rows whose indices are in `training`, and any catalogue's encoded items."""
-    overrides = _overrides(config, roles)
-    sample = _sampler(rows, training, overrides)
+    overrides = encoding_rules(config, roles)
+    sample = sampler(rows, training, overrides)
     encoder = Encoder.fit(roles.features, sample, overrides, Encoding(), config.sparse_lists)
     actions, items = _fit_actions(survey, sample, config, warnings)
     names = {".".join(feature.path[:end]) for feature in encoder.features for end in range(1, len(feature.path) + 1)}
@@ -255,7 +257,7 @@ def _fit_actions(
         if unknown := set(flag_order or []) - set(labels):
             raise DataError(f"The allowed flags stand for {min(unknown)!r}, which is not in the catalogue.")
         return LabelledActions(labels=labels, stored_as=stored_as, flag_order=flag_order, encoder=encoder), items
-    labels = config.actions or flag_order or _in_order(survey.logged | survey.offered)
+    labels = config.actions or flag_order or in_order(survey.logged | survey.offered)
     if not labels:
         raise DataError(f"Column {config.action!r} holds no actions: it is null in every row.")
     if survey.combination:
@@ -293,7 +295,7 @@ def read_catalogue(
         pc.index_in(keys, keys).to_numpy() != np.arange(len(keys)), config.key, "a repeated key", "list each item once."
     )
     problems.raise_if_any()
-    labels = _in_order(set(keys.to_pylist()))
+    labels = in_order(set(keys.to_pylist()))
     rows = rows.take(pc.index_in(pa.array(labels), keys))
     overrides = dict.fromkeys(categorical, Encoding(kind="label")) | overrides
     encoder = encoder or Encoder.fit(features, rows.column, overrides, Encoding(min_count=1))

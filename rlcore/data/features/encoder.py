@@ -74,11 +74,12 @@ class Encoder(BaseModel):
 
     def at_lag(self, lag: int) -> "Encoder":
         """The features of one row, under their names in the logs."""
-        names = {name: self._origin(name)[0] for name in self.columns if self._origin(name)[1] == lag}
+        names = {name: self.origin(name)[0] for name in self.columns if self.origin(name)[1] == lag}
         features = [_renamed(feature, names[feature.path[0]]) for feature in self.features if feature.path[0] in names]
         return Encoder(columns=list(names.values()), features=features)
 
-    def _origin(self, column: str) -> tuple[str, int]:
+    def origin(self, column: str) -> tuple[str, int]:
+        """Its name in the logs, and how many rows back it is read."""
         return self.lags.get(column, (column, 0))
 
     def places(self, columns: Iterable[str]) -> list[int]:
@@ -90,7 +91,7 @@ class Encoder(BaseModel):
     @cached_property
     def places_by_lag(self) -> list[list[int]]:
         lags = range(self.layout.steps + 1)
-        return [self.places(name for name in self.columns if self._origin(name)[1] == lag) for lag in lags]
+        return [self.places(name for name in self.columns if self.origin(name)[1] == lag) for lag in lags]
 
     @cached_property
     def blank_step(self) -> tuple[float, ...]:
@@ -102,13 +103,17 @@ class Encoder(BaseModel):
     def layout(self) -> Layout:
         if not self.features:
             return Layout(1)  # a network needs an input, so it gets a constant
-        origins = [self._origin(feature.path[0]) for feature in self.features for _ in range(feature.width)]
+        origins = [self.origin(feature.path[0]) for feature in self.features for _ in range(feature.width)]
         labels = [feature for feature in self.indexed_features for _ in range(feature.width)]
         columns, lags = zip(*origins, strict=True)
         vocabularies = tuple(len(feature.labels) + 2 for feature in labels)
-        return Layout(
-            len(origins) - len(labels), vocabularies, columns, lags, tuple(feature.width for feature in labels)
-        )
+        lengths = tuple(feature.width for feature in labels)
+        shapes = {
+            self.origin(feature.path[0])[0]: feature.shape
+            for feature in self.features
+            if isinstance(feature, Numbers) and feature.kind == "vector" and len(feature.path) == 1
+        }
+        return Layout(len(origins) - len(labels), vocabularies, columns, lags, lengths, shapes)
 
     @property
     def indexed_features(self) -> list[Bag | Label]:

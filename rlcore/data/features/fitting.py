@@ -53,7 +53,7 @@ def fit_column(
     elif t.is_list(sample.type):
         yield _fit_list(path, sample, rule, sparse_lists)
     elif (kind := rule.kind or guess_kind(name, sample)) == "label":
-        labels = _frequent_labels(sample, rule)
+        labels = frequent_labels(sample, rule)
         constant = pc.count_distinct(values.as_text(sample), "all").as_py() <= 1
         yield Label(path=path, labels=labels, stored_as=storage_of(sample.type), constant=constant)
     else:
@@ -128,7 +128,7 @@ def _frequent_keys(sample: pa.Array, most: int) -> list[str]:
     return sorted(sorted((key for key in counts if counts[key]), key=lambda key: (-counts[key], key))[:most])
 
 
-def _frequent_labels(sample: pa.Array, rule: Encoding) -> list[str]:
+def frequent_labels(sample: pa.Array, rule: Encoding) -> list[str]:
     # In tiny logs every label is rare, and pooling them would leave nothing to learn from.
     least = rule.min_count or min(3, 1 + len(sample) // 500)
     tally = pa.Table.from_struct_array(values.as_text(sample).drop_null().value_counts())
@@ -159,11 +159,11 @@ def _fit_list(path: list[str], sample: pa.Array, rule: Encoding, sparse_lists: b
 def _fit_bag(path: list[str], sample: pa.Array, rule: Encoding, sparse_lists: bool) -> Bag:
     lengths, flat = values.entries(sample)
     limited = rule.model_copy(update={"max_labels": min(rule.max_labels, rule.max_keys)})
-    labels = _frequent_labels(flat, limited)
+    labels = frequent_labels(flat, limited)
     if not sparse_lists or len(labels) <= _MOST_MULTI_HOT:
         return Bag(path=path, labels=labels)
     if "max_keys" not in rule.model_fields_set:  # its default is for an input of each label
-        labels = _frequent_labels(flat, rule)
+        labels = frequent_labels(flat, rule)
     length = np.quantile(lengths[lengths > 0], _WHOLE_LISTS, method="higher")
     return Bag(path=path, labels=labels, length=int(np.clip(length, 2, limits.LIST_ENTRIES)))
 

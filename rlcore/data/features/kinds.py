@@ -140,6 +140,10 @@ class Numbers(Feature):
     def width(self) -> int:
         return len(self.scalings) + len(self.indicators) + 4 * (self.kind == "timestamp")
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.scalings) // math.prod(self.inner), *self.inner
+
     def describe(self) -> str:
         transforms = " or ".join(sorted({scaling.transform for scaling in self.scalings}))
         how = {

@@ -4,9 +4,8 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,9 @@ import pyarrow as pa
 from rlcore.data import values
 from rlcore.data.config import DataConfig, HistoryConfig, Subsets, Where, columns_in
 from rlcore.data.features.actions import LabelledActions
-from rlcore.data.features.codec import ActionSurvey, Codec, fit_adjustments, fit_codec, read_catalogue
+from rlcore.data.features.codec import ActionSurvey, Codec, encoding_rules, fit_adjustments, fit_codec, sampler
 from rlcore.data.features.kinds import Matrix
+from rlcore.data.features.new_labels import NewLabels, changed, with_actions_of_logs, with_labels_of_logs
 from rlcore.data.prepare.assignment import find_assignment_clusters
 from rlcore.data.prepare.background import ahead
 from rlcore.data.prepare.episodes import EpisodeCutter, order_is_time
@@ -34,12 +34,22 @@ from rlcore.data.sorting import SortedRows, require_memory, sort_rows, with_sort
 from rlcore.data.store import cache, store
 from rlcore.data.store.arrays import ArrayWriter, open_arrays
 from rlcore.data.store.store import BadRows, Description, Store
-from rlcore.errors import ConfigError, DataError, Error
+from rlcore.errors import DataError, Error
 from rlcore.progress import progress
 
 # Part of every fingerprint. Raise it when the same logs would give another store.
 _STORE_VERSION = 3
 _MOST_ACTIONS_COUNTED = 16
+
+
+@dataclass(frozen=True)
+class _Options:
+    codec: Codec | None
+    items: Matrix | None
+    new_labels: NewLabels
+    keep_rows: bool
+    keep_unfinished: bool
+    subsets: Subsets | None
 
 
 def prepare(
@@ -48,22 +58,30 @@ def prepare(
     keep_rows: bool = False,
     items: Matrix | None = None,
     subsets: Subsets | None = None,
+    new_labels: NewLabels = "append",
+    keep_unfinished: bool = False,
 ) -> Store:
     """The store for these logs, from the cache if it is there.
 
-    `codec` is used in place of fitting one. `keep_rows` also keeps every column of the sorted rows. `items` is the
-    encoded catalogue that goes with `codec`; the catalogue's file then only adds to it. The columns of the `subsets`'
-    segments are kept as they were logged, and the rows that their `where` selects are marked.
+    Args:
+        codec: It is used in place of fitting one.
+        keep_rows: Also keep every column of the sorted rows.
+        items: The encoded catalogue that goes with `codec`.
+        subsets: The columns that they name are kept as logged, and the rows that their `where` selects are marked.
+        new_labels: What becomes of those that `codec` does not know.
+        keep_unfinished: Store the rows that `data.reward_complete_after` leaves out too, in no split.
     """
     stores = cache.cache_folder(config.cache_dir)
     logs = Logs(config.path, memory_limit=config.memory_limit, scratch=stores)
-    fingerprint = partial(_fingerprint, config, _version(logs), keep_rows, subsets)
-    entry = stores / fingerprint(codec, items)
+    options = _Options(codec, items, new_labels, keep_rows, keep_unfinished, subsets)
+    fingerprint = partial(_fingerprint, config, _version(logs))
+    entry = stores / fingerprint(options)
     try:
         if found := store.whole_store(entry):  # without the lock, so that a read-only cache serves
             return found
         # The store that a policy was trained on has its codec, though it was asked for without one.
-        if codec and (found := store.whole_store(stores / fingerprint(None, None))) and found.encodes_as(codec, items):
+        found = store.whole_store(stores / fingerprint(replace(options, codec=None, items=None))) if codec else None
+        if codec and found and found.encodes_as(codec, items):
             return found
         entry.parent.mkdir(parents=True, exist_ok=True)
         with cache.lock_of(entry):
@@ -71,7 +89,7 @@ def prepare(
                 return found
             with cache.building(entry) as folder:
                 # Windows cannot remove or move a mapped file, so nothing is until the work's maps are gone.
-                built = _build(config, logs, codec, keep_rows, items, subsets, folder / "scratch")
+                built = _build(config, logs, options, folder / "scratch")
                 kept = [store.ROWS] * keep_rows + [store.SEGMENTS] * (built / store.SEGMENTS).exists()
                 for name in (cache.ARRAYS, cache.DESCRIPTION, *kept):
                     (built / name).rename(folder / name)
@@ -86,19 +104,14 @@ def prepare(
         pa.default_memory_pool().release_unused()
 
 
-def _fingerprint(
-    config: DataConfig,
-    version: Any,
-    keep_rows: bool,
-    subsets: Subsets | None,
-    codec: Codec | None,
-    items: Matrix | None,
-) -> str:
+def _fingerprint(config: DataConfig, version: Any, options: _Options) -> str:
+    codec, items, subsets = options.codec, options.items, options.subsets
     unrelated = {"path": True, "memory_limit": True, "cache_dir": True, "assume_unconfounded": True}
     settings = config.model_dump(mode="json", exclude=unrelated | {"action_features": {"path"}})  # type: ignore[arg-type]
     catalogue = _version(Logs(config.action_features.path)) if config.action_features else None
-    parts = [_STORE_VERSION, settings, version, catalogue, codec and codec.model_dump(mode="json"), keep_rows]
-    parts += [subsets.segments, subsets.where] if subsets else [[], {}]
+    parts = [_STORE_VERSION, settings, version, catalogue, options.keep_rows, options.keep_unfinished]
+    parts += [codec.model_dump(mode="json"), options.new_labels] if codec else []
+    parts += [subsets.segments, subsets.tree_columns, subsets.where] if subsets else [[], [], {}]
     return hashlib.sha256(json.dumps(parts).encode() + (b"" if items is None else items.tobytes())).hexdigest()[:32]
 
 
@@ -107,17 +120,10 @@ def _version(logs: Logs) -> Any:
     return part.digest() if isinstance(part, TablePart) else logs.versions()
 
 
-def _build(
-    config: DataConfig,
-    logs: Logs,
-    codec: Codec | None,
-    keep_rows: bool,
-    items: Matrix | None,
-    subsets: Subsets | None,
-    folder: Path,
-) -> Path:
+def _build(config: DataConfig, logs: Logs, options: _Options, folder: Path) -> Path:
     """Returns the folder, within `folder`, that holds the store's files."""
     folder.mkdir()
+    codec, subsets = options.codec, options.subsets
     if codec:
         history = codec.history and HistoryConfig(steps=codec.history.steps, columns=codec.history.columns)
         config = config.model_copy(update={"features": codec.row_encoder.columns, "history": history})
@@ -132,14 +138,14 @@ def _build(
             "Set data.terminal, or data.episode_end to truncated."
         )
     survey = ActionSurvey(config)
-    batches = map(survey.observe, _read(config, logs, roles, codec, keep_rows))
+    batches = map(survey.observe, _read(config, logs, roles, codec, options.keep_rows))
     size = logs.size(roles.columns) + 64 * logs.rows
     require_memory(len(roles.columns), size, config.memory_limit)
     with ahead(batches) as read, ahead(sort_rows(read, size, config.memory_limit, folder)) as ordered:
         rows = SortedRows.write(ordered, folder / store.ROWS)
 
     roles.warnings += absent_values(rows, roles.where)
-    attempt, dropped, bad_rows = _Attempt(config, logs, roles, rows, survey, codec, items, folder), 0, None
+    attempt, dropped, bad_rows = _Attempt(config, logs, roles, rows, survey, options, folder), 0, None
     while bad := attempt.run():
         if config.on_bad_rows == "error":
             bad.raise_if_any("To leave out the episodes affected, set data.on_bad_rows to drop.")
@@ -148,7 +154,7 @@ def _build(
         attempt, count = attempt.without_bad_episodes(bad)
         roles.warnings.append(f"Dropped {count:,} episode{'s' * (count != 1)} with bad rows.\n{bad.describe()}")
         dropped += count
-    if roles.segments:
+    if roles.kept:
         SortedRows.write(_segment_columns(attempt.rows, config, roles), attempt.folder / store.SEGMENTS)
     description = attempt.describe(dropped, bad_rows)
     (attempt.folder / cache.DESCRIPTION).write_text(description.model_dump_json(), encoding="utf-8")
@@ -159,7 +165,7 @@ def _segment_columns(rows: SortedRows, config: DataConfig, roles: Roles) -> Iter
     """Numbers that stand for labels become text, so that they are never cut into ranges."""
     labels = {*roles.categorical, *(name for name, rule in config.encoding.items() if rule.kind == "label")}
     for batch in rows.table.to_batches():
-        columns = {name: values.as_text(batch[name]) if name in labels else batch[name] for name in roles.segments}
+        columns = {name: values.as_text(batch[name]) if name in labels else batch[name] for name in roles.kept}
         yield pa.record_batch(columns)
 
 
@@ -179,7 +185,7 @@ def _read(
     keys = (config.action, config.next_action, config.allowed_actions, config.next_allowed_actions)
     action_columns = [name for key in keys for name in columns_in(key)]
     numbers = {*roles.features, *roles.adjustments, *columns_in(config.propensity)}
-    only_subsets = [name for name in (*roles.segments, *roles.where) if name not in numbers]
+    only_subsets = [name for name in (*roles.kept, *roles.where) if name not in numbers]
     types = logs.types(columns, [*ids, *labels, *upcoming, *action_columns, *only_subsets])
     for name in filter(None, [*ids, *config.order, config.terminal, config.truncated]):
         if values.is_nested(types[name]):
@@ -208,8 +214,7 @@ class _Attempt:
     roles: Roles
     rows: SortedRows
     survey: ActionSurvey
-    given_codec: Codec | None
-    given_items: Matrix | None
+    options: _Options
     folder: Path
 
     def run(self) -> Problems:
@@ -220,8 +225,9 @@ class _Attempt:
         self.episodes, self.warnings = open_arrays(scratch), list(self.cutter.warnings)
         self.codec, items = self._codec(problems)
         self.adjustment_encoder = fit_adjustments(self.rows, self._training_rows, self.config, self.roles)
+        encoders = self.codec, self.adjustment_encoder
         self.writer = StoreWriter(
-            self.rows, self.episodes, self.config, self.roles, self.codec, self.adjustment_encoder, problems
+            self.rows, self.episodes, self.config, self.roles, *encoders, problems, self.options.keep_unfinished
         )
         with ArrayWriter(self.folder / cache.ARRAYS) as out:
             self.writer.write(out)
@@ -235,7 +241,7 @@ class _Attempt:
         return self.episodes["training"] if len(self.episodes["training"]) else np.zeros(1, int)
 
     def _codec(self, problems: Problems) -> tuple[Codec, Matrix | None]:
-        config, codec = self.config, self.given_codec
+        config, codec, mode = self.config, self.options.codec, self.options.new_labels
         if codec is None:
             if not len(self.episodes["training"]) and not problems:
                 raise DataError(
@@ -244,24 +250,11 @@ class _Attempt:
                     "to time."
                 )
             return fit_codec(self.rows, self._training_rows, self.survey, config, self.roles, self.warnings)
-        actions, items = codec.actions, None
-        if isinstance(actions, LabelledActions):
-            update: dict[str, Any] = {
-                "flag_order": (self.survey.flags and (actions.flag_order or actions.labels)) or None
-            }
-            if actions.encoder:
-                if not config.action_features:
-                    raise ConfigError("data.action_features is needed: the policy scores the items of a catalogue.")
-                update["labels"], _, items = read_catalogue(
-                    config.action_features, {}, actions.stored_as == "text", actions.encoder
-                )
-                if self.given_items is not None:
-                    is_new = values.index_in(pa.array(update["labels"]), pa.array(actions.labels)) < 0
-                    update["labels"] = actions.labels + list(compress(update["labels"], is_new))
-                    items = np.vstack([self.given_items, items[is_new]])
-            actions = LabelledActions(**vars(actions) | update)
-        allowed = config.allowed_actions
-        return Codec(encoder=codec.encoder, actions=actions, allowed_column=allowed, history=codec.history), items
+        if mode == "update":
+            rules = encoding_rules(config, self.roles)
+            sample = sampler(self.rows, self._training_rows, rules)
+            codec = changed(codec, encoder=with_labels_of_logs(codec.encoder, sample, rules))
+        return with_actions_of_logs(codec, self.options.items, self.survey, mode, self.warnings)
 
     @property
     def _bad_rows(self) -> np.ndarray:
@@ -298,7 +291,7 @@ class _Attempt:
         rows = SortedRows.write(good_rows(), folder / store.ROWS)
         if not len(rows):
             problems.raise_if_any("Every episode has a bad row, so dropping them leaves nothing.")
-        again = _Attempt(self.config, self.logs, self.roles, rows, survey, self.given_codec, self.given_items, folder)
+        again = _Attempt(self.config, self.logs, self.roles, rows, survey, self.options, folder)
         return again, len(np.unique(np.concatenate(dropped)))
 
     def _explored_rows(self) -> Where:
@@ -325,6 +318,7 @@ class _Attempt:
             extras=config.extras,
             adjustment_encoder=self.adjustment_encoder,
             segments=self.roles.segments,
+            tree_columns=self.roles.tree_columns,
             where=self.roles.where,
             explored=self._explored_rows(),
             history_sources=self.writer.history_sources,

@@ -65,6 +65,7 @@ class StoreWriter:
     codec: Codec
     adjustment_encoder: Encoder | None
     problems: Problems
+    keep_unfinished: bool
     bad_rows: list[NDArray[np.int64]] = field(default_factory=list)
     unfinished_rows: int = 0
 
@@ -72,7 +73,9 @@ class StoreWriter:
         config = self.config
         # Within episodes, a number in data.order may only count their steps.
         is_one_step = not (config.episode or config.terminal or config.truncated or config.episode_end == "truncated")
-        self._has_calendar = bool(config.order) and (is_one_step or order_is_time(self.rows, config))
+        self._has_calendar = bool(
+            config.order and (is_one_step or config.half_life or order_is_time(self.rows, config))
+        )
         self.history_sources = sources = Sources.of(self.codec, self.config) if self.codec.history else None
         self._history_encoder = self.codec.encoder.at_lag(1).only(sources.others if sources else [])
 
@@ -100,7 +103,7 @@ class StoreWriter:
         return self.episodes["split"][np.maximum(source - is_closing, 0)] != UNFINISHED
 
     def _finished(self, here: _Situations, columns: dict[str, np.ndarray]) -> tuple[_Situations, dict[str, np.ndarray]]:
-        if not self.config.reward_complete_after:
+        if self.keep_unfinished or not self.config.reward_complete_after:
             return here, columns
         kept = self._is_finished(np.maximum.accumulate(columns["source"]))
         self.unfinished_rows += int((~kept & ~flags.has(columns["flags"], flags.CLOSING)).sum())

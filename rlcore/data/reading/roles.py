@@ -28,8 +28,14 @@ class Roles:
     hidden: list[str]  # what a policy must not see: the action and everything that followed it
     columns: list[str]  # all that are read
     segments: list[str]  # evaluation.segments
+    tree_columns: list[str]  # evaluation.tree_columns
     where: Where  # evaluation.where
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def kept(self) -> list[str]:
+        """The columns that the store keeps as they were logged."""
+        return list(dict.fromkeys([*self.segments, *self.tree_columns]))
 
 
 def _named(config: DataConfig, keys: tuple[str, ...]) -> dict[str, str]:
@@ -115,12 +121,13 @@ def find_roles(config: DataConfig, logs: Logs, subsets: Subsets | None = None) -
         patterns = config.history.columns
         history_columns = expand(patterns, logs.columns, "data.history.columns", faults) if patterns else usual
     segments = _plain_columns(subsets.segments if subsets else [], "evaluation.segments", logs, hidden, faults)
+    of_tree = _plain_columns(subsets.tree_columns if subsets else [], "evaluation.tree_columns", logs, hidden, faults)
     where = subsets.where if subsets else {}
     outcomes = {name: key for name, key in hidden.items() if key != "data.propensity"}  # which tells policies apart
     _plain_columns([name for name in where if name in logs.columns], "evaluation.where", logs, outcomes, faults)
     for name in (name for name in where if name not in logs.columns):
         faults.append(f"evaluation.where: the logs have no column {name!r}.{suggestion(name, logs.names)}")
-    encoded = {*features, *adjustments, *history_columns, *segments}
+    encoded = {*features, *adjustments, *history_columns, *segments, *of_tree}
     categorical = expand(config.categorical, logs.columns, "data.categorical", faults)
     for column in set(config.categorical) & set(logs.names) - encoded:
         faults.append(f"data.categorical: {column!r} is not among data.features. Add it there.")
@@ -135,9 +142,7 @@ def find_roles(config: DataConfig, logs: Logs, subsets: Subsets | None = None) -
     # A rule sees an extra, an adjustment or a history column only if it has another role that shows it.
     shown = {*features, *_named(config, _KNOWN_IN_ADVANCE)}
     unseen = [*hidden, *(name for name in [*config.extras, *adjustments, *history_columns] if name not in shown)]
-    columns = list(
-        dict.fromkeys([*named, *features, *adjustments, *history_columns, *next_features.values(), *segments, *where])
-    )
+    columns = [*named, *features, *adjustments, *history_columns, *next_features.values(), *segments, *of_tree, *where]
     categorical = [name for name in categorical if name in encoded]
     roles = Roles(
         features,
@@ -146,8 +151,9 @@ def find_roles(config: DataConfig, logs: Logs, subsets: Subsets | None = None) -
         adjustments,
         list(dict.fromkeys(history_columns)),
         list(dict.fromkeys(unseen)),
-        columns,
+        list(dict.fromkeys(columns)),
         segments,
+        of_tree,
         where,
     )
     if skipped:

@@ -42,3 +42,9 @@ def check_duration(key: str, duration: str | float, is_time: bool, column: str) 
         needed = "times, so give it a unit, as in 1d" if is_time else "plain numbers, so give it as one, with no unit"
         raise ConfigError(f"{key}: {column} holds {needed}.")
     return length_of(duration)
+
+
+def with_half_life(store: Store, half_life: str | float | None) -> Store:
+    if half_life is None:
+        return store
+    return store.decayed(check_duration("data.half_life", half_life, store.description.order_is_time, "data.order"))

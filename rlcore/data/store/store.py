@@ -23,6 +23,7 @@ from rlcore.data.store.history_view import Sources, StatesWithHistory
 from rlcore.errors import ConfigError, suggestion
 
 ROWS, SEGMENTS = "rows.arrow", "segments.arrow"
+_LEAST_DECAY = 1e-6  # so that no sample's weights add up to 0
 
 
 class AssignmentClusters(BaseModel):
@@ -54,6 +55,7 @@ class Description(BaseModel):
     extras: list[str] = []
     adjustment_encoder: Encoder | None = None  # of data.adjust_for
     segments: list[str] = []  # the columns of evaluation.segments, whose values lie in SEGMENTS
+    tree_columns: list[str] = []  # likewise, of evaluation.tree_columns
     where: Where = {}  # evaluation.where
     explored: Where = {}  # the value for it that would leave out the rows with a propensity of 1
     history_sources: Sources | None = None
@@ -126,9 +128,9 @@ class Store:
         has_the_items = items is None or (catalogue is not None and np.array_equal(items, catalogue))
         return has_the_items and codec.model_dump() == self.codec.model_dump()
 
-    def segment_values(self, rows: NDArray[np.int64]) -> pa.Table:
-        """The columns of `evaluation.segments` as they were logged, at these ascending rows."""
-        return SortedRows(self.folder / SEGMENTS).take(self.source[rows], self.description.segments)
+    def logged_values(self, rows: NDArray[np.int64], columns: list[str]) -> pa.Table:
+        """Columns of `evaluation.segments` or `tree_columns` as they were logged, at these ascending rows."""
+        return SortedRows(self.folder / SEGMENTS).take(self.source[rows], columns)
 
     def resplit(self, episode_split: np.ndarray) -> "Store":
         """The same arrays, with each episode in another split: its place in `flags.SPLITS`, or -1 for none."""
@@ -144,6 +146,16 @@ class Store:
         view = copy.copy(self)
         view.outcomes = reward[:, None]
         view.arrays = self.arrays | {"outcomes": view.outcomes}
+        return view
+
+    def decayed(self, half_life: float) -> "Store":
+        """The same logs, with a row's weight halved for each `half_life` by which it precedes the last in training."""
+        assert self.time is not None
+        age = np.maximum(self.time[self.train].max(initial=-np.inf) - self.time, 0)
+        decay = np.maximum(0.5 ** (age / half_life), _LEAST_DECAY).astype(np.float32)
+        view = copy.copy(self)
+        view.weight = decay if self.weight is None else decay * self.weight
+        view.arrays = self.arrays | {"weight": view.weight}
         return view
 
     @property
@@ -177,7 +189,7 @@ def whole_store(folder: Path) -> Store | None:
     try:
         description = Description.model_validate_json((folder / DESCRIPTION).read_bytes())
         is_whole = all(digest_of(folder / ARRAYS, name) == digest for name, digest in description.digests.items())
-        if description.segments:
+        if description.segments or description.tree_columns:
             SortedRows(folder / SEGMENTS)  # which fails on a damaged file
         return Store(folder) if is_whole else None
     except (OSError, ValueError):

@@ -19,6 +19,7 @@ from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.sampling import Shuffler
 from rlcore.data.store.store import Store, chunks
 from rlcore.errors import DataError
+from rlcore.functional.returns import reverse_scan
 
 _OF_A_STATE = ("state", "recalled", "allowed", "offsets", "candidates", "items")
 _OF_A_DECISION = ("action", "label", "outcomes", "gap", "flags", "propensity", "weight", "extras")
@@ -42,7 +43,9 @@ class Transitions:
         n_step: int = 1,
         reward_boost: Mapping[str, float] | None = None,
         device: torch.device | str = "cpu",
+        lookahead: int = 0,
     ) -> None:
+        self.lookahead = lookahead
         self.store, self.discounting, self.n_step, self.device = store, discounting, n_step, torch.device(device)
         names = [name for name in (*_OF_A_STATE, *_OF_A_DECISION) if name in store.arrays]
         self._home = (
@@ -85,14 +88,52 @@ class Transitions:
             features = self._take("state", rows)
         return self.store.actions.states(features, rows, self._arrays)
 
+    @cached_property
+    def _returns(self) -> Tensor:
+        """Of every row, by a reverse scan over a chunk at a time."""
+        returns, later = torch.empty(len(self.store)), 0.0
+        for part in reversed(list(chunks(len(self.store)))):
+            marks = self.store.flags[part]
+            reward, discount = (
+                found.cpu().double() for found in self.rewards_and_discounts(torch.arange(part.start, part.stop))
+            )
+            reward = reward.where(torch.from_numpy(~flags.has(marks, flags.CLOSING)), 0)
+            discount = discount * torch.from_numpy(
+                flags.has(marks, flags.TRAINED)
+            )  # a sum is cut at either kind of end
+            reward[-1] += discount[-1] * later
+            found = reverse_scan(reward, discount)
+            returns[part], later = found, found[0].item()
+        return returns
+
+    def _returns_at(self, index: Tensor) -> Tensor:
+        return self._returns[index]
+
     def batch(self, rows: Any) -> Batch:
         """The transitions that begin at these rows of the store."""
         index = torch.as_tensor(rows)
+        batch, last = self._transitions(index)
+        if not self.lookahead:
+            return batch
+        following, has_following, first = [], [], index.to(self._home)
+        for _ in range(self.lookahead):
+            has_following.append(self._goes_on(last))
+            first = torch.where(has_following[-1], last + 1, first)
+            later, last = self._transitions(first.cpu())
+            following.append(later)
+        return replace(batch, following=tuple(following), has_following=torch.stack(has_following, 1))
+
+    def _goes_on(self, rows: Tensor) -> Tensor:
+        """Whether a transition begins at the next state of each of these."""
+        is_terminal = self._has(rows, flags.TERMINAL)
+        return ~is_terminal & self._has(rows + ~is_terminal, flags.TRAINED)
+
+    def _transitions(self, index: Tensor) -> tuple[Batch, Tensor]:
+        """With the last row of each one's n-step window."""
         rows = last = index.to(self._home)
         reward, discount = self.rewards_and_discounts(rows)
         for _ in range(self.n_step - 1):
-            following = last + ~self._has(last, flags.TERMINAL)
-            goes_on = (following > last) & self._has(following, flags.TRAINED)
+            goes_on = self._goes_on(last)
             last = last + goes_on
             further_reward, further_discount = self.rewards_and_discounts(last)
             reward = torch.where(goes_on, reward + discount * further_reward, reward)
@@ -102,7 +143,7 @@ class Transitions:
         state, allowed = self.states(rows)
         next_state, next_allowed = self.states(following)
         extras = self._take("extras", rows).T.contiguous() if "extras" in self._arrays else ()
-        return Batch(
+        batch = Batch(
             state=state,
             action=self._take("action", rows).long(),
             reward=reward,
@@ -115,12 +156,13 @@ class Transitions:
             propensity=self._take("propensity", rows) if "propensity" in self._arrays else None,
             weight=self._take("weight", rows) / self._mean_weight if "weight" in self._arrays else None,  # type: ignore[arg-type]
             extras=Extras(zip(self.store.description.extras, extras, strict=True)),
+            returns_at=self._returns_at,
         )
+        return batch, last
 
     def ready(self, batch: Batch) -> Batch:
         """`batch` on the device, carrying only the items that its rows offer."""
-        if batch.state.candidates is not None:
-            batch = replace(batch, state=compact(batch.state), next_state=compact(batch.next_state))
+        batch = batch if batch.state.candidates is None else _compact(batch)
         return batch if self._home == self.device else batch.to(self.device)
 
     def rows_of(self, split: str) -> np.ndarray:
@@ -139,7 +181,9 @@ class Transitions:
         """Shuffled batches without end, from batch number `start`; of each, the rows in `share`."""
         rows = self.rows_of(split)
         shuffler = Shuffler(len(rows), self.store.row_bytes, seed)
-        at_once = min(max(1, _DRAW_BYTES // (2 * size * self.store.row_bytes)), _MOST_BATCHES_DRAWN)
+        at_once = min(
+            max(1, _DRAW_BYTES // (2 * size * self.store.row_bytes * (1 + self.lookahead))), _MOST_BATCHES_DRAWN
+        )
         if self.store.actions.is_ragged:
             at_once = 1  # padding would otherwise depend on the neighbouring batches
         while True:
@@ -155,6 +199,11 @@ class Transitions:
         return (self._take("flags", rows) & flag) != 0
 
 
+def _compact(batch: Batch) -> Batch:
+    following = tuple(map(_compact, batch.following))
+    return replace(batch, state=compact(batch.state), next_state=compact(batch.next_state), following=following)
+
+
 def _split(many: Batch, size: int) -> Iterator[Batch]:
     """Each field is cut in one call, which costs far less than slicing the batch over and over."""
 
@@ -164,7 +213,9 @@ def _split(many: Batch, size: int) -> Iterator[Batch]:
         if isinstance(value, Extras):
             cut = {name: column.split(size) for name, column in value.items()}
             return [Extras({name: part[at] for name, part in cut.items()}) for at in range(len(many) // size)]
-        return repeat(None) if value is None else value.split(size)
+        if isinstance(value, tuple) and value:
+            return zip(*(_split(later, size) for later in value), strict=True)
+        return value.split(size) if isinstance(value, Tensor) else repeat(value)
 
     names = Batch.__slots__
     for parts in zip(*(pieces(getattr(many, name)) for name in names), strict=False):

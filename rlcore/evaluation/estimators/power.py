@@ -7,11 +7,10 @@ from rlcore.data.store.store import Store
 from rlcore.evaluation.arrays import weighted_mean
 from rlcore.evaluation.estimators.estimators import logged_return
 from rlcore.evaluation.sample.loading import Sample, load_sample
-from rlcore.evaluation.thresholds import FOLD_DEPENDENCE
+from rlcore.evaluation.thresholds import FOLD_DEPENDENCE, POWER_ERRORS
 from rlcore.inspection.exploration import is_unexplored
 
 _MOST_ROWS = 200_000
-_ERRORS = 2.8  # 1.96 for the interval, and 0.84 for a chance of 80%
 
 
 def training_sample(store: Store, discounting: Discounting) -> Sample | None:
@@ -38,4 +37,4 @@ def detectable_lift(store: Store, sample: Sample, has_folds: bool) -> float | No
     error = returns.standard_error * np.sqrt(len(logged.first) / judged * max(squared_ratio - 1, 1))
     supported = np.exp(logged.episode_sums(is_certain * -np.log(offered)))
     at_worst = (1 - weighted_mean(supported, logged.episode_weight)) * (returns.mean - logged.bounds[0, 0])
-    return float(_ERRORS * error * (FOLD_DEPENDENCE if has_folds else 1) + at_worst)
+    return float(POWER_ERRORS * error * (FOLD_DEPENDENCE if has_folds else 1) + at_worst)

@@ -6,6 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.data import values
+from rlcore.data.config import Encoding
+from rlcore.data.features.encoder import Encoder
+from rlcore.data.features.fitting import ignore
+from rlcore.data.features.kinds import Matrix
 from rlcore.data.store.transitions import Transitions
 from rlcore.evaluation.arrays import Floats, Indices, Mask, pieces
 from rlcore.evaluation.explain.questions import Column, Question, columns_of
@@ -49,11 +54,23 @@ class Tree:
         choices = np.asarray(policy(rows).argmax(1)).ravel()
         weight = np.ones(len(rows)) if store.weight is None else store.weight[rows].astype(np.float64)
         self._popularity = np.bincount(choices, weight, store.actions.count) / weight.sum()
+        self._encoder = store.codec.encoder
+        if columns := store.description.tree_columns:
+            table = store.logged_values(rows, columns)
+            self._encoder = Encoder.fit(columns, lambda name: values.whole(table[name]), {}, Encoding())
         self.root = self._grown(rows, choices, weight / weight.sum())
 
+    def _inputs(self, rows: Indices) -> Matrix:
+        """The encoded columns that it may ask about."""
+        if not (columns := self._store.description.tree_columns):
+            return self._store.state[rows]
+        distinct, places = np.unique(rows, return_inverse=True)
+        table = self._store.logged_values(distinct, columns)
+        return self._encoder.encode({name: values.whole(table[name]) for name in columns}, ignore)[places]
+
     def _grown(self, rows: Indices, choices: Indices, weight: Floats) -> Leaf | Fork:
-        states = self._store.state[rows]
-        columns = _varying(columns_of(self._store.codec.encoder, states), states)
+        states = self._inputs(rows)
+        columns = _varying(columns_of(self._encoder, states), states)
         if not columns or not np.ptp(choices):
             return self._leaf(rows, choices, weight)
         from sklearn.tree import DecisionTreeClassifier  # slow to import
@@ -96,8 +113,8 @@ class Tree:
 
         def preferences(places: Indices, items: Indices) -> Floats:
             liking = self._popularity[items]
-            for piece in pieces(np.arange(len(places)), 1 + _MOST_VALUES // self._store.state.shape[1]):
-                for leaf, here in _leaves(self.root, self._store.state[rows[places[piece]]], np.arange(len(piece))):
+            for piece in pieces(np.arange(len(places)), 1 + _MOST_VALUES // self._encoder.layout.width):
+                for leaf, here in _leaves(self.root, self._inputs(rows[places[piece]]), np.arange(len(piece))):
                     for rank, item in enumerate(reversed(leaf.items), 2):
                         liking[piece[here]] += rank * (items[piece[here]] == item)
             return liking

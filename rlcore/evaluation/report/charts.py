@@ -15,9 +15,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from rlcore.evaluation.result import Estimate, Period
+from rlcore.evaluation.result import Estimate
 
 _POLICY, _LOGGED, _LIMIT = "#2563eb", "#94a3b8", "#b91c1c"
+_MOST_NAMED_LINES = 10  # as many as have a colour of their own
 _STYLE: Any = {
     "svg.fonttype": "none",  # the browser draws the text, in fonts that cover every script
     "svg.hashsalt": "rlcore",
@@ -46,9 +47,9 @@ def _chart(draw: Callable[..., float | None]) -> Callable[..., str]:
     return render
 
 
-def _shown(label: str) -> str:
+def _shown(label: str, most: int = 28) -> str:
     """Short, and without the characters that XML forbids."""
-    return re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", label if len(label) <= 28 else label[:27] + "…")
+    return re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", label if len(label) <= most else label[: most - 1] + "…")
 
 
 def _rows(axes: Axes, labels: Sequence[str]) -> float:
@@ -80,13 +81,23 @@ def intervals(
 
 
 @_chart
-def over_time(axes: Axes, periods: Sequence[Period]) -> None:
-    value, low, high = np.transpose([astuple(period.lift) for period in periods])
-    axes.vlines(range(len(periods)), low, high, color=_POLICY, linewidth=2)
+def over_time(
+    axes: Axes,
+    starts: Sequence[str | None],
+    estimates: Sequence[Estimate | None],
+    title: str,
+    expected: Sequence[float | None] = (),
+) -> None:
+    value, low, high = np.transpose([astuple(estimate) if estimate else [np.nan] * 3 for estimate in estimates])
+    axes.vlines(range(len(starts)), low, high, color=_POLICY, linewidth=2)
     axes.plot(value, color=_POLICY, marker="o", linewidth=0.7)
     axes.axhline(0, color=_LOGGED, linestyle="--")
-    axes.set_xticks(range(len(periods)), [period.start[:16] for period in periods], rotation=45, ha="right", fontsize=8)
-    axes.set(ylabel="lift")
+    if expected:
+        axes.plot(np.array(expected, float), color=_LIMIT, marker="_", linestyle=":", label="as the run learned it")
+        axes.legend()
+    ticks = range(0, len(starts), 1 + len(starts) // 14)
+    axes.set_xticks(ticks, [(starts[at] or "all")[:16] for at in ticks], rotation=45, ha="right", fontsize=8)
+    axes.set(ylabel=title)
 
 
 @_chart
@@ -122,11 +133,16 @@ def budget(axes: Axes, curve: Mapping[str, Any], logged: Estimate | None) -> Non
 
 
 @_chart
-def drivers(axes: Axes, features: Sequence[Mapping[str, Any]]) -> float:
-    axes.barh(range(len(features)), [feature["changed"] for feature in features], 0.6, color=_POLICY)
+def bars(axes: Axes, shares: Mapping[str, float], title: str) -> float:
+    axes.barh(range(len(shares)), list(shares.values()), 0.6, color=_POLICY)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set(xlabel="choices that change when it is shuffled", xlim=(0, None))
-    return _rows(axes, [feature["feature"] for feature in features])
+    axes.set(xlabel=title, xlim=(0, None))
+    return _rows(axes, list(shares))
+
+
+def drivers(features: Sequence[Mapping[str, Any]]) -> str:
+    changes = {feature["feature"]: feature["changed"] for feature in features}
+    return bars(changes, "choices that change when it is shuffled")
 
 
 @_chart
@@ -149,3 +165,17 @@ def curves(axes: Axes, lines: Mapping[str, Sequence[tuple[int, float]]], title: 
         axes.plot(*zip(*points, strict=True), color=colour, label=name, marker="." if len(points) < 30 else None)
     axes.set(xlabel="training step", ylabel=title)
     axes.legend()
+
+
+@_chart
+def bands(axes: Axes, lines: Mapping[str, Sequence[tuple[int, Any]]], title: str) -> float:
+    """A point has a `value`, and may have a `low` and a `high`. Only the first lines are named."""
+    for at, (name, points) in enumerate(line for line in lines.items() if line[1]):
+        steps = [step for step, _ in points]
+        value, low, high = np.array([astuple(mean) for _, mean in points], float).T
+        label = _shown(re.sub(r"\b\w+\.(?=\w+=)", "", name), 44) if at < _MOST_NAMED_LINES else None
+        (line,) = axes.plot(steps, value, marker=".", label=label)
+        axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    axes.set(xlabel="training step", ylabel=_shown(title))
+    axes.figure.legend(loc="outside lower center", fontsize=8)
+    return 2.6 + 0.18 * min(len(lines), _MOST_NAMED_LINES)

@@ -59,7 +59,7 @@ class Entry:
         return {title: lines for title, lines in groups.items() if lines}
 
 
-def render(entries: Sequence[Entry]) -> str:
+def render_template(name: str, /, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -72,11 +72,13 @@ def render(entries: Sequence[Entry]) -> str:
     environment.filters["known"] = lambda estimates: {
         name: estimate for name, estimate in estimates.items() if estimate
     }
-    template = environment.get_template("page.html")
+    return environment.get_template(name).render(charts=charts, **values)
+
+
+def render(entries: Sequence[Entry]) -> str:
     objectives = {
         repr((entry.config["gamma"], entry.config["data"]["path"], entry.config["data"]["reward"])) for entry in entries
     }
     lifts = {entry.name: entry.evaluation.lift for entry in entries}
-    return template.render(
-        entries=entries, charts=charts, lifts=lifts, estimators=ESTIMATORS, comparable=len(objectives) == 1
-    )
+    comparable = len(objectives) == 1
+    return render_template("page.html", entries=entries, lifts=lifts, estimators=ESTIMATORS, comparable=comparable)

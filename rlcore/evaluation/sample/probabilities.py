@@ -1,6 +1,7 @@
 """A policy's probabilities in the logged states: from a trained network, a ranking, or a user's rule."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,13 +57,13 @@ def by_item(
         with torch.no_grad():
             probabilities = answer(piece, state, allowed).cpu().numpy()
         row, place = np.nonzero(probabilities)
-        items = actions.first_alike(_items(state, allowed)[row, place])
+        items = actions.first_alike(items_of(state, allowed)[row, place])
         where = (row.astype(np.int32), items.astype(np.int32))
         parts.append(sparse.csr_array((probabilities[row, place], where), (len(piece), actions.count)))
     return sparse.vstack(parts, "csr")
 
 
-def _items(state: State, allowed: Tensor) -> Indices:
+def items_of(state: State, allowed: Tensor) -> Indices:
     """[B, K]"""
     if state.candidates is None:
         return np.broadcast_to(np.arange(allowed.shape[1]), allowed.shape)
@@ -71,7 +72,7 @@ def _items(state: State, allowed: Tensor) -> Indices:
 
 def greedy(transitions: Transitions, rows: Indices, preferences: Preferences) -> ActionProbabilities:
     def answer(places: Indices, state: State, allowed: Tensor) -> Tensor:
-        liking = torch.from_numpy(preferences(places, _items(state, allowed))).nan_to_num()
+        liking = torch.from_numpy(preferences(places, items_of(state, allowed))).nan_to_num()
         return action_probabilities(liking, allowed.cpu(), temperature=0)
 
     return by_item(transitions, rows, answer)
@@ -80,21 +81,31 @@ def greedy(transitions: Transitions, rows: Indices, preferences: Preferences) ->
 def network_probabilities(
     chooser: Chooser, transitions: Transitions, rows: Indices, known_items: int | None = None
 ) -> ActionProbabilities:
-    """A catalogue may have grown since the policy was trained. It chooses among the first `known_items`."""
+    """The logs may have actions that came after the policy. It chooses among the first `known_items`."""
     device = next(chooser.parameters()).device
 
     def answer(places: Indices, state: State, allowed: Tensor) -> Tensor:
-        if known_items is not None:
-            allowed = allowed.cpu() & torch.from_numpy(_items(state, allowed) < known_items)
-            if not allowed.any(1).all():
-                raise DataError("Some rows allow only items that are not in the policy's own catalogue.")
-        return chooser(compact(state).to(device), allowed.to(device), _labels(state, device)).probabilities
+        state, allowed = first_items(state, allowed, known_items)
+        if not allowed.any(1).all():
+            raise DataError("Some rows allow only actions that the policy does not know.")
+        labels = None if state.candidates is None else state.candidates.to(device)
+        return chooser(compact(state).to(device), allowed.to(device), labels).probabilities
 
     return by_item(transitions, rows, answer, chooser.rows_at_once(transitions.store.actions.most_offered(rows)))
 
 
-def _labels(state: State, device: torch.device) -> Tensor | None:
-    return None if state.candidates is None else state.candidates.to(device)
+def first_items(state: State, allowed: Tensor, count: int | None) -> tuple[State, Tensor]:
+    """As a network that knows only the first `count` items takes them. A later candidate is no longer allowed."""
+    if count is None:
+        return state, allowed
+    if state.candidates is None:
+        return State(state.features, None if state.items is None else state.items[:count]), allowed[:, :count]
+    return replace(state, candidates=state.candidates.clamp(max=count - 1)), allowed & (state.candidates < count)
+
+
+def one_action(transitions: Transitions, rows: Indices, item: int) -> ActionProbabilities:
+    """Wherever it is allowed, and elsewhere the first action that is."""
+    return greedy(transitions, rows, lambda _, items: (items == item).astype(float))
 
 
 def rule_probabilities(rule: Rule, store: Store, rows: Indices) -> ActionProbabilities:

@@ -17,11 +17,12 @@ _SHORTLIST = 5  # an action's merit within the logs' episodes says little of tak
 _PRIOR_ROWS = 10
 
 
-def simple_rules(models: Models, transitions: Transitions) -> Iterator[tuple[str, Estimation]]:
-    """Each rule's name, and what the logs say of its reward."""
+def simple_rules(models: Models, transitions: Transitions, banned: list[int]) -> Iterator[tuple[str, Estimation]]:
+    """Each rule's name, and what the logs say of its reward. Neither takes a `banned` action, such as a retired one."""
     store, logged = models.store, models.logged
     if len(store.codec.labels) > 1:
         merit = _merits(transitions)
+        merit[banned] = -np.inf
 
         def always(item: int) -> tuple[str, Estimation]:
             """Where it is not allowed, the next in merit."""
@@ -30,9 +31,14 @@ def simple_rules(models: Models, transitions: Transitions) -> Iterator[tuple[str
             return f"best single action ({store.codec.labels[item]})", models.estimate(pi)[0]
 
         shortlist = np.argsort(-merit, kind="stable")[: _SHORTLIST if logged.is_sequential else 1]
-        yield max(map(always, shortlist[merit[shortlist] > -np.inf]), key=lambda rule: _cautious_value(rule[1]))
+        rules = map(always, shortlist[merit[shortlist] > -np.inf])
+        yield from sorted(rules, key=lambda rule: -_cautious_value(rule[1]))[:1]
     if logged.is_sequential:
-        yield "myopic", models.estimate(greedy(transitions, logged.rows, models.model().myopic_preferences()))[0]
+        rewards = models.model().myopic_preferences()
+        pi = greedy(
+            transitions, logged.rows, lambda at, items: np.where(np.isin(items, banned), -1e30, rewards(at, items))
+        )
+        yield "myopic", models.estimate(pi)[0]
 
 
 def _cautious_value(found: Estimation) -> float:

@@ -72,7 +72,11 @@ def _propensities(case: Case) -> Iterator[Diagnosis]:
 
 def _sameness(case: Case) -> Iterator[Diagnosis]:
     if np.abs(case.estimation.terms.rho - 1).max() < thresholds.SAME_POLICY:
-        yield Diagnosis("same_as_logged", "The policy chooses as the logging policy did, so its lift is 0.", Doubt.SIGN)
+        message = (
+            "The policy chooses as the logging policy did, so its lift is 0. To check a live policy on its own logs, "
+            "use rlcore monitor."
+        )
+        yield Diagnosis("same_as_logged", message, Doubt.SIGN)
 
 
 def _support(case: Case) -> Iterator[Diagnosis]:

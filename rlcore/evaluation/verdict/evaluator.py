@@ -19,6 +19,7 @@ from rlcore.evaluation.result import Baseline, Comparison, Constraint, Estimate,
 from rlcore.evaluation.sample.loading import Sample
 from rlcore.evaluation.sample.probabilities import ActionProbabilities
 from rlcore.evaluation.verdict.baselines import simple_rules
+from rlcore.evaluation.verdict.confirming import confirming_test
 from rlcore.evaluation.verdict.decision import decide, reasons_for
 from rlcore.evaluation.verdict.diagnostics import Case, beyond_the_horizon, diagnose
 from rlcore.evaluation.verdict.leakage import leak
@@ -111,14 +112,17 @@ class Evaluator:
         theirs = None if against is None else self.within_horizon(against)
         reward, *metrics = self.episodes.estimate(ours)
         policy = self.valuation(reward, known=[*self._horizon(ours, theirs), *known])
+        policy = policy if against is None else policy.without("same_as_logged")
         estimates = self._cross_checks(pi, reward, policy)
         if not self.knows_episodes:
             return unknown([_BROKEN, *known], description, episodes=len(logged.first), estimators=estimates)
 
         of_any_outcome = [diagnosis for diagnosis in known if not diagnosis.is_biased_upward]
         outcomes = [policy, *(self.valuation(found, at, of_any_outcome) for at, found in enumerate(metrics, 1))]
+        outcomes = outcomes if against is None else [outcome.without("same_as_logged") for outcome in outcomes]
         logs = [logged_valuation(self.episodes, at) for at in range(len(outcomes))]
         others = None if theirs is None else self.episodes.estimate(theirs)
+        their_terms = others[0].terms if others else None
         references = self._valuations(others) if others else logs
         is_same = theirs is not None and not (ours != theirs).nnz
         comparison, *by_metric = (
@@ -127,14 +131,13 @@ class Evaluator:
         )
         value, lift, periods, of_the_lift = comparison.policy, comparison.lift, list[Period](), list[Diagnosis]()
         if value and lift and not is_same:
-            wider, periods, of_the_lift = self._examined(
-                lift, policy, reward.terms, others[0].terms if others else None
-            )
+            wider, periods, of_the_lift = self._examined(lift, policy, reward.terms, their_terms)
             value = value.widened(lift.low - wider.low, wider.high - lift.high).within(*policy.possible)
             lift = wider
         verdict, reason = decide(lift, len(logged.first), min_lift, policy.allowance)
 
-        rules = self._rules if baselines else []  # before the shares, whose model would add to their memory
+        banned = [limit.place for limit in limits if limit.is_cap and not limit.amount]
+        rules = self._rules(banned) if baselines else []  # before the shares, whose model would add to their memory
         labels = self._store.codec.labels
         shares = Shares(self.episodes, ours) if labels else None
         constraints = [self._constraint(limit, shares, outcomes, logs) for limit in limits]
@@ -142,7 +145,7 @@ class Evaluator:
         diagnoses += [breach(constraint) for constraint in constraints if constraint.verdict == "broken"]
         diagnoses += [*self._gaps(estimates), *self._stretches()]
         segments = Segments(self.episodes, self.sample, self._assume_unconfounded)
-        now = _within_the_horizon(policy)
+        now = _within_the_horizon(policy).without("same_as_logged")
         return Evaluation(
             episodes=len(logged.first),
             horizon=logged.horizon,
@@ -165,6 +168,7 @@ class Evaluator:
             segments=segments.evaluate((ours, policy), None if theirs is None else (theirs, references[0])),
             periods=periods,
             where=description.where,
+            confirming_test=confirming_test(self.episodes, lift, min_lift, reward.terms, their_terms),
         )
 
     def _examined(
@@ -205,9 +209,9 @@ class Evaluator:
     def _loss(self, policy: Valuation, better: ActionProbabilities) -> Estimate | None:
         return shown_lift(self._valuations(self.episodes.estimate(self.within_horizon(better)))[0], policy)
 
-    @cached_property
-    def _rules(self) -> list[tuple[str, Valuation]]:
-        return [(name, self.valuation(found)) for name, found in simple_rules(self.episodes, self._transitions)]
+    def _rules(self, banned: list[int]) -> list[tuple[str, Valuation]]:
+        rules = simple_rules(self.episodes, self._transitions, banned)
+        return [(name, self.valuation(found)) for name, found in rules]
 
     def _horizon(self, pi: ActionProbabilities, against: ActionProbabilities | None) -> Iterator[Diagnosis]:
         logged, weight = self.sample.episodes, self.sample.weight_beyond
@@ -280,7 +284,7 @@ def _of_the_other(reference: Valuation, policy: Valuation) -> Iterator[Diagnosis
     """What is wrong with the estimate for a policy that is compared against, beyond what is wrong with ours."""
     for diagnosis in reference.diagnoses:
         if diagnosis not in policy.diagnoses and (diagnosis.doubt or diagnosis.code == "unsupported_choices"):
-            yield replace(diagnosis, message=f"Of the other run's policy: {diagnosis.message}")
+            yield replace(diagnosis, message=f"Of the policy to beat: {diagnosis.message}")
 
 
 def _within_the_horizon(policy: Valuation) -> Valuation:

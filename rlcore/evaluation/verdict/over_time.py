@@ -99,8 +99,8 @@ class LiftOverTime:
             return None
         message = (
             f"What the actions do has changed over time. The lift is {lift} over all of these logs, and {latest} from "
-            f"{spelt_time(periods.starts[first], self._is_time)} on, so the interval holds both. Train and judge on "
-            "the rows since the change, or hold out the latest ones with data.split.test_from."
+            f"{spelt_time(periods.starts[first], self._is_time)} on, so the interval holds both. Let old rows count "
+            "less in training with data.half_life, and judge on the latest ones with data.split.test_from."
         )
         is_in_doubt = min(lift.low, latest.low) <= 0 <= max(lift.high, latest.high)
         return Diagnosis("effect_changed", message, Doubt.SIGN if is_in_doubt else Doubt.NONE), latest

@@ -57,7 +57,7 @@ class Segments:
         logged, store = self.sample.episodes, self.models.store
         if not store.description.segments:
             return {}
-        table = store.segment_values(logged.rows[logged.first])
+        table = store.logged_values(logged.rows[logged.first], store.description.segments)
         return {name: segments_of(values.whole(table[name]), logged.episode_weight) for name in table.column_names}
 
     def _has_enough_groups(self, is_member: Mask) -> bool:

@@ -31,7 +31,7 @@ _ADVANTAGES = [
     Member(penalty=0.28, sharp=True, prior=24),
     Member(penalty=5, prior=24),
 ]
-_VALUES = [Member(penalty=0.05, prior=15), Member(penalty=0.25, sharp=True, prior=60)]
+_VALUES = [Member(penalty=0.1, prior=15), Member(penalty=0.25, sharp=True, prior=60)]
 # Among many inputs, chance lets more pass a lasso, and the signal may be spread over them all.
 _ADVANTAGES_OF_MANY_INPUTS = [
     Member(penalty=0.55, prior=12),

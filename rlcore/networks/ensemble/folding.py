@@ -27,7 +27,7 @@ class _Folded(QFunction):
         self.network, self.head, config = network, network.head, network.config
         # The last layers are linear, so their outputs at 0 and at each unit vector give their bias and weights.
         mlps, width = sum(network.counts), config.hidden[-1]
-        probes = F.pad(torch.eye(mlps * width), (1, 0)).view(mlps, width, -1)
+        probes = F.pad(torch.eye(mlps * width, dtype=torch.float32), (1, 0)).view(mlps, width, -1)
         mix, log_ratio, log_noise = network.last_layers(probes, State(torch.empty(probes.shape[2], 0), items))
         outputs = torch.cat([mix, log_ratio, log_noise - network.usual_log_noise], 1)
         self._weight, self._bias = outputs[1:] - outputs[0], outputs[0]

@@ -58,11 +58,12 @@ def check_agreement(policy: PolicyModel, model: bytes, inputs: list[Input], cand
         expected = {name: np.zeros(allowed.shape) for name in predicted.column_names}
         for name, matrix in expected.items():
             matrix[allowed] = predicted[name].combine_chunks().flatten().to_numpy()
+        expected["q_values"], q_values = (np.nan_to_num(found, neginf=0) for found in (expected["q_values"], q_values))
         slack = 1e-3 * scale.spread + 1e-4 * np.abs(expected["q_values"]).max(1)
-        in_values = np.abs(np.where(allowed, q_values, 0) - expected["q_values"]).max(1)
+        in_values = np.abs(q_values - expected["q_values"]).max(1)
         # Rounding may break a tie either way, so choices are compared by what they are worth.
         in_draws = np.abs(((probabilities - expected["probabilities"]) * expected["scores"]).sum(1))
-        best = np.where(expected["probabilities"] > 0, expected["scores"], -np.inf).max(1)
+        best = expected["scores"][np.arange(size), expected["probabilities"].argmax(1)]
         in_choices = np.abs(best - expected["scores"][np.arange(size), chosen])
         gaps = np.max([in_values, in_draws, in_choices], axis=0)
         if not (gaps <= slack).all():

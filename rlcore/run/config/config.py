@@ -30,7 +30,7 @@ _TRAINERS = {
 _PATH_KEYS = ("data.path", "data.action_features.path", "data.cache_dir", "run.dir", "run.init_from")
 ENSEMBLE_LEARNING = {"lr": 0.01, "tau": 0.1}
 _MLP_KEYS = {"hidden", "embedding", "dueling"}
-_CLASS_KEYS = ("trainer.type", "network.type", "run.observers")
+_CLASS_KEYS = ("trainer.type", "network.type", "run.observers", "run.evaluators")
 
 PathText = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -90,7 +90,13 @@ class RunConfig(Settings):
     patience: int | None = Field(None, ge=1, description="Stop after this many validations without a better estimate.")
     evaluate: bool = Field(True, description="`false` skips estimates of value, the verdict and the report.")
     init_from: PathText | None = Field(None, description="An earlier run whose weights to start from.")
+    update_labels: bool = Field(
+        False, description="With `init_from`, actions and labels follow the new logs; by default true there."
+    )
     observers: Names = Field([], description="Listeners, as `./file.py:name`.")
+    evaluators: dict[str, str] = Field(
+        {}, description="[Scores of the policy](extending.md#evaluators) by tag: `{online/return: ./file.py:name}`."
+    )
 
 
 class ProblemConfig(Settings):
@@ -189,6 +195,8 @@ def defaults_from_keys(config: Config) -> Iterator[Default]:
         for key, value in ENSEMBLE_LEARNING.items():
             yield Default(f"trainer.{key}", value, "The ensemble's networks are small, and train for few steps.")
         yield Default("data.sparse_lists", True, "The ensemble embeds the labels of a long-tailed list.")
+    if config.run.init_from:
+        yield Default("run.update_labels", True, "Actions and labels may have come or gone since run.init_from.")
     if config.trainer.plain:
         for key, plain in {
             "trainer.cql_weight": 0.0,
@@ -259,6 +267,8 @@ def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def absolute_class(name: Any) -> Any:
         if isinstance(name, list | tuple):
             return [absolute_class(item) for item in name]
+        if isinstance(name, Mapping):
+            return {tag: absolute_class(item) for tag, item in name.items()}
         file, _, inside = name.rpartition(":") if isinstance(name, str) else ("", "", "")
         return f"{absolute(file)}:{inside}" if file.endswith(".py") else name
 

@@ -18,10 +18,10 @@ logger = logging.getLogger(__name__)
 ROLLOUT_KEYS = ("policy.epsilon", "policy.max_share", "policy.budget")  # they apply once training has ended
 FREE_TO_CHANGE = {
     *("data.path", "data.action_features.path", "data.memory_limit", "data.cache_dir", "data.assume_unconfounded"),
-    *("data.adjust_for", "evaluation.min_lift", "evaluation.segments", "evaluation.where"),
+    *("data.adjust_for", "evaluation.min_lift", "evaluation.segments", "evaluation.tree_columns", "evaluation.where"),
     *ROLLOUT_KEYS,
     *("run.dir", "run.steps", "run.device", "run.threads", "run.compile", "run.evaluate", "run.observers"),
-    *("run.checkpoint_every", "run.keep_checkpoints", "run.log_every", "run.max_steps", "run.jobs"),
+    *("run.checkpoint_every", "run.keep_checkpoints", "run.log_every", "run.max_steps", "run.jobs", "run.evaluators"),
 }
 _PARTS_OF_THE_LOGS = {
     "features": ("state",),

@@ -14,9 +14,21 @@ from rlcore.training.config import TrainerConfig
 
 logger = logging.getLogger(__name__)
 
-_KEPT = {"run.steps", "run.max_steps", "evaluation.segments", "evaluation.where", *ROLLOUT_KEYS}
-_BEFORE_THEIR_KEYS: dict[str, Any] = {"data.sparse_lists": False}  # what held in runs whose configs lack them
-_OBJECTIVE = ("target", "reward_boost")  # of the trainer's keys, those that say what is learned rather than how
+_KEPT = {
+    "run.steps",
+    "run.max_steps",
+    "evaluation.segments",
+    "evaluation.tree_columns",
+    "evaluation.where",
+    *ROLLOUT_KEYS,
+}
+# What held in runs whose configs lack these keys.
+_BEFORE_THEIR_KEYS: dict[str, Any] = {"data.sparse_lists": False, "run.update_labels": False}
+_OBJECTIVE = (
+    "target",
+    "reward_boost",
+    "lookahead",
+)  # of the trainer's keys, those that say what is learned rather than how
 
 
 def resuming(config: Config, saved: dict[str, Any]) -> Config:

@@ -18,7 +18,7 @@ from rlcore.policy.model import PolicyModel
 
 @dataclass(frozen=True)
 class FoldPolicies:
-    """The store is encoded by the policies' own codec, and begins its catalogue with their own."""
+    """The store is encoded by the policies' own codec, and begins its actions with their own."""
 
     store: Store
     models: Sequence[PolicyModel]
@@ -36,7 +36,7 @@ class FoldPolicies:
 
         def of(model: PolicyModel, rows: Indices) -> ActionProbabilities:
             chooser = change(model.chooser) if change else model.chooser
-            return network_probabilities(chooser, transitions, rows, None if model.items is None else len(model.items))
+            return network_probabilities(chooser, transitions, rows, len(model.codec.labels) or None)
 
         if fold is None:
             return of(self.models[0], rows)

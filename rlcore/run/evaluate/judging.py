@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from rlcore.constraints.budget_curves import budget_curves
 from rlcore.constraints.dual_solver import DualSolver
 from rlcore.data.config import DataConfig, Subsets
-from rlcore.data.features.actions import places_among
 from rlcore.data.prepare.pipeline import prepare
 from rlcore.data.store.discounting import Discounting
 from rlcore.data.store.store import Store
 from rlcore.data.store.transitions import Transitions
-from rlcore.errors import ConfigError, DataError, option
+from rlcore.errors import ConfigError, DataError, listing, option
 from rlcore.evaluation.arrays import Indices
 from rlcore.evaluation.explain.imitation import imitation
 from rlcore.evaluation.explain.profile import policy_profile
@@ -28,13 +25,14 @@ from rlcore.evaluation.sample.streams import has_streams
 from rlcore.evaluation.thresholds import FOLD_DEPENDENCE
 from rlcore.evaluation.verdict.evaluator import Evaluator, unknown
 from rlcore.evaluation.verdict.limits import limits_of
-from rlcore.evaluation.verdict.widening import Diagnosis
+from rlcore.evaluation.verdict.widening import Diagnosis, Doubt
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.model import PolicyModel
 from rlcore.policy.policy import Policy, consulted_policies, model_of
 from rlcore.run.config.config import ProblemConfig
 from rlcore.run.evaluate.fold_policies import FoldPolicies
 from rlcore.run.evaluate.folds import policies_by_fold
+from rlcore.run.evaluate.references import Reference
 
 logger = logging.getLogger(__name__)
 _OVERLAP = (
@@ -50,10 +48,13 @@ class Judged:
     details: Callable[[], dict[str, Any]] = dict  # what else the report shows of the policy
 
 
-def judge_rule(policy: Rule | Policy, data: DataConfig, problem: ProblemConfig, split: str) -> Evaluation:
+def judge_rule(
+    policy: Rule | Policy, data: DataConfig, problem: ProblemConfig, split: str, against: Reference | None = None
+) -> Evaluation:
     own = model_of(policy) if isinstance(policy, Policy) else None
     if own and own.codec.history:  # a rule's table hides the earlier actions
-        return judge_model(own, prepared_for(own, data, problem.evaluation), problem, split).evaluation
+        policies = FoldPolicies(prepared_for(own, data, problem.evaluation, against), [own])
+        return judge(policies, own, problem.replacing(data=data), split, against=against).evaluation
     store = prepared(data.with_every_state(), keep_rows=True, subsets=problem.evaluation)
     evaluator = _evaluator(_transitions(store, problem), problem, split)
     if not evaluator:
@@ -66,7 +67,10 @@ def judge_rule(policy: Rule | Policy, data: DataConfig, problem: ProblemConfig, 
         greedy = rule_probabilities(Policy(replace(own, chooser=_without_exploring(own.chooser))).predict, store, rows)
     known = list(_caveats(models, is_flattered=any(_was_trained_on(model, data, split) for model in models)))
     limits = limits_of(own.chooser.config, store) if own else []
-    return evaluator.evaluate(pi, problem.evaluation.min_lift, known, without_exploring=greedy, limits=limits)
+    theirs = against.probabilities(store, rows) if against else None
+    known += _flattered_reference(against, data, split)
+    min_lift = problem.evaluation.min_lift
+    return evaluator.evaluate(pi, min_lift, known, against=theirs, without_exploring=greedy, limits=limits)
 
 
 def judge_model(
@@ -87,7 +91,7 @@ def judge(
     problem: ProblemConfig,
     split: str,
     known: Sequence[Diagnosis] = (),
-    against: FoldPolicies | None = None,
+    against: Reference | None = None,
     training: TrainingSplit | None = None,
 ) -> Judged:
     store, config = policies.store, shipped.chooser.config
@@ -97,22 +101,27 @@ def judge(
         return Judged(_nothing_held_out(store), transitions)
     rows, limits = evaluator.sample.steps.rows, limits_of(config, store)
     pi = policies.probabilities(rows)
+    theirs = against.probabilities(store, rows) if against else None
     known = [*_caveats(policies.models, policies.has_seen(split)), *_procedure(policies), *known]
+    known += [*_unknown_actions(shipped, store), *_flattered_reference(against, problem.data, split)]
     evaluation = evaluator.evaluate(
         pi,
         problem.evaluation.min_lift,
         known,
-        against=against.probabilities(rows)[:, _columns(store, against.store)] if against else None,
+        against=theirs,
         without_exploring=policies.probabilities(rows, _without_exploring) if config.epsilon else None,
         limits=limits,
     )
 
     def details() -> dict[str, Any]:
+        if not store.codec.parametric and store.codec.labels != shipped.codec.labels:  # the run's logs have changed
+            return {}
         found = policy_profile(evaluator, pi, evaluation.action_shares, shipped.chooser, transitions)
         if store.codec.labels and len(store.train):  # inline candidates have no names to put in a tree
             tree = _tree(shipped, transitions)
             trees = [tree] if policies.fold is None else [_tree(model, transitions) for model in policies.models]
-            found["tree"] = {"rules": tree.to_dict()} | imitation(evaluator, pi, trees, policies.fold, known)
+            found["tree"] = {"rules": tree.to_dict(), "columns": store.description.tree_columns}
+            found["tree"] |= imitation(evaluator, pi, trees, policies.fold, known)
         if evaluation.policy and evaluation.constraints and shipped.chooser.prices:
             curves = budget_curves(
                 evaluator,
@@ -134,10 +143,17 @@ def prepared(config: DataConfig, **options: Any) -> Store:
     return store
 
 
-def prepared_for(model: PolicyModel, config: DataConfig, subsets: Subsets | None = None) -> Store:
-    """The logs as that policy reads them."""
+def prepared_for(
+    model: PolicyModel,
+    config: DataConfig,
+    subsets: Subsets | None = None,
+    against: Reference | None = None,
+    **options: Any,
+) -> Store:
+    """The logs as that policy reads them. Actions that it does not know follow its own."""
     items = None if model.items is None else model.items.numpy()
-    return prepared(config, codec=model.codec, items=items, subsets=subsets)
+    keep_rows = bool(against and against.needs_rows)
+    return prepared(config, codec=model.codec, items=items, subsets=subsets, keep_rows=keep_rows, **options)
 
 
 def _transitions(store: Store, problem: ProblemConfig) -> Transitions:
@@ -172,11 +188,20 @@ def _without_exploring(chooser: Chooser) -> Chooser:
     return chooser.configured(epsilon=0)
 
 
-def _columns(ours: Store, theirs: Store) -> Indices | slice:
-    """Where each of our items stands among theirs."""
-    if ours.codec.labels == theirs.codec.labels:
-        return slice(None)
-    return np.array(places_among(theirs.codec.labels, ours.codec.labels, "against"))
+def _unknown_actions(model: PolicyModel, store: Store) -> Iterator[Diagnosis]:
+    if unknown := store.codec.labels[len(model.codec.labels) :]:
+        yield Diagnosis(
+            "unknown_actions", f"The policy does not know {listing(unknown)}, and is judged as never taking that."
+        )
+
+
+def _flattered_reference(against: Reference | None, data: DataConfig, split: str) -> Iterator[Diagnosis]:
+    if against and any(_was_trained_on(model, data, split) for model in against.consulted):
+        message = (
+            "The policy to beat was trained on some of these episodes, which flatters it. Give its run folder as "
+            "against, which leaves them out."
+        )
+        yield Diagnosis("trained_on_these_logs", message, Doubt.SIGN)
 
 
 def _procedure(policies: FoldPolicies) -> Iterator[Diagnosis]:

@@ -59,7 +59,7 @@ def deployable_fit(setup: Setup, fitted: Fit, earlier: PolicyModel | None) -> Fi
         return fitted
     policy, value = deployable_policy(setup, fitted.policy, earlier), None
     if fitted.validation_value:
-        selector = Selector(setup.training_split)
+        selector = Selector(setup.training_split, config.data.half_life)
         selector.validate(policy.chooser, fitted.step)
         value = selector.last.estimate if selector.last else None
     draws_among_ties = bool(policy.chooser.prices and policy.chooser.prices.multipliers.temperature)

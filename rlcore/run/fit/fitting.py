@@ -13,8 +13,10 @@ from torch import Tensor
 from rlcore.errors import DivergenceError, option
 from rlcore.evaluation.result import Estimate
 from rlcore.policy.model import PolicyModel
+from rlcore.policy.policy import Policy
 from rlcore.progress import progress
 from rlcore.run.fit.checkpoints import Checkpoint
+from rlcore.run.fit.evaluators import Evaluators, Scoring
 from rlcore.run.fit.fallback import Fallback, Spike, find_spike
 from rlcore.run.fit.health import RUNAWAY_SHARE, impossible_share, limits_of_the_logs, training_faults
 from rlcore.run.fit.length import Length
@@ -55,13 +57,17 @@ class Fit:
 
 
 def fit(
-    setup: Setup, trainer: Trainer, recorder: Recorder | None = None, resumed: Checkpoint | None = None
+    setup: Setup,
+    trainer: Trainer,
+    recorder: Recorder | None = None,
+    resumed: Checkpoint | None = None,
+    evaluators: Evaluators | None = None,
 ) -> Fit | None:
     """Train to the run's end or until patience runs out, and pick the weights. Only the leading worker gets a Fit."""
     run, workers = setup.config.run, trainer.task.workers
     if resumed:
         trainer.load_state_dict(resumed.part("trainer."))
-    validation = _Validation(setup, trainer, resumed) if workers.leads else None
+    validation = _Validation(setup, trainer, resumed, evaluators or {}) if workers.leads else None
     batches = setup.batches("train", trainer.steps_done, workers)
     length, out_of_patience = workers.from_leader(_plan(validation))
     first_step = trainer.steps_done
@@ -111,12 +117,13 @@ def fit(
 class _Validation:
     """The leader's side of a fit: validation on held-out rows, and the choice of the weights to ship."""
 
-    def __init__(self, setup: Setup, trainer: Trainer, resumed: Checkpoint | None) -> None:
+    def __init__(self, setup: Setup, trainer: Trainer, resumed: Checkpoint | None, evaluators: Evaluators) -> None:
+        self._scoring = Scoring(evaluators)
         config, transitions = setup.config, setup.transitions
         self._setup, self._trainer, self._run = setup, trainer, config.run
         self._chooser = setup.chooser(trainer)
         self._monitor = Monitor(transitions, trainer, self._chooser)
-        self._selector = Selector(setup.training_split) if config.run.evaluate else None
+        self._selector = Selector(setup.training_split, config.data.half_life) if config.run.evaluate else None
         self._fallback = Fallback(self._monitor, resumed.part("fallback.") if resumed else {})
         self.length = Length(trainer, resumed.part("length.") if resumed else {})
         saved_losses = resumed.tensors.get("losses") if resumed else None  # format 2 has none
@@ -136,6 +143,8 @@ class _Validation:
             raise _diverged("Q-values", step)
         if not (self._spike() or self._has_run_away()):  # after either, the targets are no measure of any weights
             self._fallback.consider()
+        if self._scoring.evaluators:
+            validated |= ValidationResult(self._scoring.scores(Policy(self._setup.model(self._trainer)), step), {})
         if not self._selector:
             return validated
         with self._trainer.evaluating():
@@ -188,7 +197,7 @@ class _Validation:
             )
         if earlier and step != self._trainer.steps_done:
             warnings.append(f"The last weights are plainly worse than those of step {step:,}, so they are not shipped.")
-        return Fit(policy, step, score.estimate if score else None, warnings)
+        return Fit(policy, step, score.estimate if score else None, warnings + self._scoring.warnings)
 
     def _plainly_better_than(self, last: PolicyModel, spike: Spike | None) -> PolicyModel | None:
         """The fallback's policy if it is plainly better than `last`, and otherwise None."""
@@ -203,7 +212,7 @@ class _Validation:
             return earlier
         # Otherwise only the policies' values can tell: a network that a spike has flattened fits its own flat targets,
         # runaway values may still rank the actions well, and a surrogate loss's value means nothing.
-        judge = Selector(self._setup.training_split)
+        judge = Selector(self._setup.training_split, self._setup.config.data.half_life)
         return earlier if judge.clearly_prefers(earlier.chooser, last.chooser) else None
 
 

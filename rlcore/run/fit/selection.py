@@ -1,6 +1,7 @@
 """The policy's value on the validation split, and the choice of the weights to ship."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from rlcore.data.store.discounting import with_half_life
 from rlcore.evaluation.arrays import Floats
 from rlcore.evaluation.nuisance.behaviour import BehaviourClassifier
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
@@ -39,6 +41,7 @@ class Score:
     trusted: bool
     size: float = 0.0  # effective episodes
     estimate: Estimate | None = None  # None where episodes cannot be followed
+    seed_error: float = 0.0  # the standard error over seeds, where it is their mean
 
     @property
     def value(self) -> float:
@@ -51,7 +54,17 @@ class Score:
     def clearly_beats(self, other: "Score") -> bool:
         # Three standard errors rather than two, because the best of several is being picked.
         lead = self.draws - other.draws
-        return self.trusted and other.trusted and lead[0] > 3 * lead.std() + self.below + other.above
+        error = math.hypot(lead.std(), self.seed_error, other.seed_error)
+        return bool(self.trusted and other.trusted and lead[0] > 3 * error + self.below + other.above)
+
+
+def mean_score(scores: Sequence[Score]) -> Score:
+    """Of several seeds."""
+    values = [score.value for score in scores]
+    error = np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 0.0
+    below, above = np.mean([(score.below, score.above) for score in scores], axis=0)
+    draws = np.mean([score.draws for score in scores], axis=0)
+    return Score(draws, below, above, all(score.trusted for score in scores), seed_error=float(error))
 
 
 def _score(evaluator: Evaluator, pi: ActionProbabilities) -> Score:
@@ -90,10 +103,11 @@ def fitting_nuisance_models(setup: Setup) -> Iterator[None]:
 class Selector:
     """Estimates the policy's value at each validation, and remembers the best weights so far."""
 
-    def __init__(self, training: TrainingSplit) -> None:
+    def __init__(self, training: TrainingSplit, half_life: str | float | None) -> None:
         self._transitions = transitions = training.transitions
         most_rows = min(_MOST_ROWS, rows_within(transitions.store, training.memory_limit))
-        sample = load_sample(transitions.store, "validation", transitions.discounting, most_rows)
+        weighted = with_half_life(transitions.store, half_life)  # or weights that suit the past would be picked
+        sample = load_sample(weighted, "validation", transitions.discounting, most_rows)
         self._evaluator = sample and Evaluator(transitions, sample, assume_unconfounded=True, training=training)
         self.last: Score | None = None
         self.best: Score | None = None

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from rlcore.batch import Batch
 from rlcore.data.config import DataConfig
+from rlcore.data.features.codec import Codec
+from rlcore.data.features.new_labels import NewLabels
 from rlcore.data.prepare.pipeline import prepare
 from rlcore.data.store.coverage import untried_share
-from rlcore.data.store.discounting import Discounting
+from rlcore.data.store.discounting import Discounting, with_half_life
 from rlcore.data.store.store import Store
 from rlcore.data.store.transitions import Transitions
 from rlcore.errors import ConfigError
@@ -21,9 +23,13 @@ from rlcore.evaluation.estimators.power import detectable_lift, training_sample
 from rlcore.evaluation.nuisance.cross_fitting import TrainingSplit
 from rlcore.evaluation.sample.overlap import joined, sketch
 from rlcore.evaluation.sample.truncation import describe_truncation, with_stay_chances
+from rlcore.evaluation.scores import effective_size
 from rlcore.evaluation.verdict.limits import require_known_limits
+from rlcore.inspection.retirement import retired_actions
 from rlcore.inspection.summary import summarise
 from rlcore.networks.bodies import Table, network_class
+from rlcore.networks.carrying_over import carry_over
+from rlcore.networks.heads import ValueScale
 from rlcore.networks.q_network import Blueprint, QNetwork
 from rlcore.policy.chooser import Chooser
 from rlcore.policy.model import PolicyModel
@@ -34,6 +40,9 @@ from rlcore.training.scale import LoggedReturns, value_scale
 from rlcore.training.task import Task, sample_logs
 from rlcore.training.trainer import Trainer
 from rlcore.training.workers import Workers, choose_device
+
+_ROWS_FOR_A_SCALE = 200_000
+_LEAST_EFFECTIVE_SHARE = 0.02
 
 
 class Setup:
@@ -51,8 +60,9 @@ class Setup:
         _check_actions(config, self._trainer_class, self.store)
         require_known_limits(config.policy, self.store)
         discounting = Discounting.of(self.store, config.gamma, config.time_unit)
+        weighted = with_half_life(self.store, config.data.half_life)
         self.transitions = Transitions(
-            self.store, discounting, config.n_step, config.trainer.reward_boost, self._device
+            weighted, discounting, config.n_step, config.trainer.reward_boost, self._device, config.trainer.lookahead
         )
         if config.trainer.target == "sarsa":
             self.transitions.require_next_actions()
@@ -69,6 +79,9 @@ class Setup:
             warnings.append("No transition lies after data.split.test_from, so there is nothing to evaluate on.")
         if config.data.time_gap and not config.time_unit:
             warnings.append("data.time_gap does not affect the discount unless time_unit is set.")
+        warnings += retired_actions(self.store, [name for name, cap in config.policy.max_share.items() if not cap])
+        if config.data.half_life and (warning := _too_few_recent_rows(self.transitions.store)):
+            warnings.append(warning)
         summary = summarise(self.store, self.transitions.discounting, is_thorough)
         sample = training_sample(self.store, self.transitions.discounting)
         lift = sample and detectable_lift(self.store, sample, bool(config.data.split.folds))
@@ -93,7 +106,7 @@ class Setup:
         config, codec = self.config, self.store.codec
         self.transitions.rows_of("train")
         self._require_room_for_a_step(workers)
-        returns = LoggedReturns.sample(self.transitions, "train", 200_000)
+        returns = LoggedReturns.sample(self.transitions, "train", _ROWS_FOR_A_SCALE)
         body = network_class(config.network.type)
         task = Task(
             blueprint=Blueprint(body, config.network, codec.encoder.layout, codec.action_shape),
@@ -109,22 +122,33 @@ class Setup:
             workers=workers,
             sample=sample_logs(self.transitions, returns),
             holds_test_rows=self._holds_test_rows,
+            scale_of_extra=self._scale_of_extra,
         )
         trainer = self._trainer_class(config.trainer, task)
         if self._earlier:
-            _copy_weights(self._earlier.chooser, trainer)
+            _copy_weights(self._earlier, trainer, codec)
         return trainer
+
+    def _scale_of_extra(self, column: str) -> ValueScale:
+        store = self.transitions.store
+        if column not in store.description.extras:
+            raise ConfigError(f"There is no extra column {column!r} to take a scale from. List it in data.extras.")
+        extra = store.arrays["extras"][:, store.description.extras.index(column)]
+        transitions = Transitions(store.rewarding(extra), self.transitions.discounting)
+        return value_scale(LoggedReturns.sample(transitions, "train", _ROWS_FOR_A_SCALE))
 
     def _require_room_for_a_step(self, workers: Workers) -> None:
         """A step holds each row's state and the next one, and a micro-batch's values and activations."""
         batch_size, limit = self.config.run.batch_size, self.config.data.memory_limit
         for_the_networks = batch_size * (256 + 8 * self.store.actions.mean_width)
-        needed = (self.rows_in_a_step * (2 * self.store.row_bytes + 64) + for_the_networks) / workers.count
+        transitions = self.rows_in_a_step * (1 + self.config.trainer.lookahead)
+        needed = (transitions * (2 * self.store.row_bytes + 64) + for_the_networks) / workers.count
         if needed > limit:
             raise ConfigError(
                 f"A step of {self.rows_in_a_step:,} rows (run.batch_size times trainer.accumulate), with "
                 f"{self.store.actions.mean_width:,.0f} actions in each, needs at least {needed / 2**20:,.0f} MiB. "
-                f"Use fewer rows, or raise data.memory_limit from {limit / 2**20:,.0f} MiB."
+                f"Use fewer rows{' or less trainer.lookahead' * bool(self.config.trainer.lookahead)}, or raise "
+                f"data.memory_limit from {limit / 2**20:,.0f} MiB."
             )
 
     def chooser(self, trainer: Trainer) -> Chooser:
@@ -158,10 +182,20 @@ class Setup:
         return joined(sketch(self.store, ["train", "validation"]), self._earlier.trained_on if self._earlier else None)
 
 
+def _too_few_recent_rows(store: Store) -> str | None:
+    assert store.weight is not None
+    rows, effective = len(store.train), effective_size(store.weight[store.train].astype(float))
+    if effective >= _LEAST_EFFECTIVE_SHARE * rows:
+        return None
+    return f"With data.half_life, the {rows:,} training rows count as only {effective:,.0f}. Is it too short?"
+
+
 def _prepare_logs(config: Config, earlier: PolicyModel | None) -> Store:
-    if earlier:
-        _check_history(config.data, earlier)
-    return prepare(_data_config(config), earlier.codec if earlier else None, subsets=config.evaluation)
+    if not earlier:
+        return prepare(_data_config(config), subsets=config.evaluation)
+    _check_history(config.data, earlier)
+    new_labels: NewLabels = "update" if config.run.update_labels else "refuse"
+    return prepare(_data_config(config), earlier.codec, subsets=config.evaluation, new_labels=new_labels)
 
 
 def _data_config(config: Config) -> DataConfig:
@@ -191,13 +225,18 @@ def _check_actions(config: Config, trainer: type[Trainer], store: Store) -> None
         )
 
 
-def _copy_weights(earlier: Chooser, trainer: Trainer) -> None:
+def _copy_weights(earlier: PolicyModel, trainer: Trainer, codec: Codec) -> None:
     """Into the network that ships, which is all that a policy holds, and into its target copies."""
-    theirs, ours = earlier.network, trainer.policy_network
+    theirs, ours = earlier.chooser.network, trainer.policy_network
+    vocabularies = [known.encoder.layout.vocabularies for known in (earlier.codec, codec)]
+    has_same_labels = vocabularies[0] == vocabularies[1] and (codec.parametric or earlier.known_labels == codec.labels)
     shapes = [{name: tensor.shape for name, tensor in network.state_dict().items()} for network in (theirs, ours)]
     heads = [(type(network.head).__name__, network.head.model_dump()) for network in (theirs, ours)]
-    if shapes[0] != shapes[1] or heads[0] != heads[1]:
+    if (has_same_labels and shapes[0] != shapes[1]) or heads[0] != heads[1]:
         raise ConfigError(
             "run.init_from: that run has another network or head. Use its trainer type and network settings."
         )
-    trainer.start_from(theirs, earlier.imitator)
+    for source, target in ((theirs, ours), (earlier.chooser.imitator, trainer.imitator)):
+        if source and target:
+            carry_over(source, earlier.known_labels, target, codec.labels)
+    trainer.start_from(ours)

@@ -38,6 +38,7 @@ class RunFolder:
         self.evaluation = self.path / "evaluation.json"
         self.details = self.path / "details.json"  # what the report shows beside the evaluation
         self.report = self.path / "report.html"
+        self.record = self.path / "monitoring.json"  # what the monitor compares later logs with
         self._trained_on = self.path / "trained_on.npy"  # format 1 kept it here, outside the policy
         self._status = self.path / "run.json"
 
@@ -47,7 +48,7 @@ class RunFolder:
 
     @property
     def _contents(self) -> list[Path]:
-        learned = [self.policy, self._folds, self.checkpoints, self._trained_on]
+        learned = [self.policy, self._folds, self.checkpoints, self.record, self._trained_on]
         return [*self._results, *learned, self.tensorboard, self.config, self._status]
 
     def folds_of(self, count: int) -> list[Path]:
@@ -151,6 +152,7 @@ class RunFolder:
         remove_policy(self.policy)
         Checkpoints(self.checkpoints).remove()
         atomic.remove(self._trained_on)
+        atomic.remove(self.record)
         self.set_status(finished=False)
 
     def _keep_table(self, name: str, frame: Any) -> str:
@@ -187,8 +189,12 @@ class RunFolder:
         return evaluation
 
     def read_details(self) -> dict[str, Any] | None:
+        return self.read_json(self.details)
+
+    @staticmethod
+    def read_json(path: Path) -> dict[str, Any] | None:
         try:
-            return dict(json.loads(self.details.read_bytes()))
+            return dict(json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError):
             return None
 

@@ -13,14 +13,14 @@ from rlcore.run.folder.curves import read_scalars
 from rlcore.run.folder.folder import RunFolder
 
 
-def require_report_or_nothing(out: Path) -> None:
+def require_report_or_nothing(out: Path, advice: str = "Name an .html file with --out.") -> None:
     if out.is_dir():
-        raise ConfigError(f"{out} is a folder. Name an .html file with --out.")
+        raise ConfigError(f"{out} is a folder. {advice}")
     if out.exists():
         with writing(out), out.open("rb") as file:
             beginning = file.read(1000)
         if beginning and b"<title>Policy report" not in beginning:
-            raise ConfigError(f"{out} is not a report, and would be overwritten. Name an .html file with --out.")
+            raise ConfigError(f"{out} is not a report, and would be overwritten. {advice}")
 
 
 def write_report(runs: Sequence[tuple[RunFolder, Evaluation, dict[str, Any]]], out: Path) -> None:

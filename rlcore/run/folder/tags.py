@@ -55,8 +55,10 @@ def description_of(tag: str) -> str:
     for known in (tag, tag.removesuffix("_histogram"), tag.rstrip("0123456789"), f"{group}/"):
         if known in _DESCRIPTIONS:
             return _DESCRIPTIONS[known]
+    if group not in _ROWS:
+        return "What the run's own evaluator gives for the policy at this step."
     term = _LOSSES.get(name) or _ENSEMBLE_TERMS.get(name.rpartition("/")[2])
-    return (term or "What the trainer's own code logs under this name, on {} rows.").format(_ROWS.get(group, "some"))
+    return (term or "What the trainer's own code logs under this name, on {} rows.").format(_ROWS[group])
 
 
 # Charts of several lines, by category and title; each line is a regular expression for tags.

@@ -144,7 +144,7 @@ def test_a_choice_that_the_logs_never_made_is_inconclusive(logs):
     found = rlcore.evaluate_policy(offers_config(logs), lambda rows: pa.table({"action": ["new"] * len(rows)}))
     assert found.verdict == "inconclusive" and "never or hardly" in found.reasons[0]
     assert found.policy is found.lift is None
-    assert found.estimators["snips"] is None and "No estimate from snips" in found.reasons[-1]
+    assert not any(found.estimators.values()) and "No estimate from dm, ips, snips" in found.reasons[-1]
 
 
 def test_importance_sampling_admits_the_episodes_that_it_never_drew():

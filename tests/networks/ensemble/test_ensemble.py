@@ -146,8 +146,8 @@ def test_the_expansion_of_a_squared_error_is_exact(kind):
         found = expand_objective(network, trainer.full_objective.regularizers[-1]._context, [batch], step=0.3)
         before = trainer.measure(batch)["loss"] / trainer.loss_unit
         assert (found.curvature, found.gradient_noise) == pytest.approx((2, 2 * before.sqrt().item()), rel=1e-4)
-        network.advantage_shares.copy_(torch.eye(7)[0])
-        network.value_shares.copy_(torch.eye(3)[1])
+        network.advantage_shares.copy_(torch.eye(5)[0])
+        network.value_shares.copy_(torch.eye(2)[1])
         after = trainer.measure(batch)["loss"] / trainer.loss_unit
     (gradient, hessian), change = found.by_shares(), network.shares.numpy() - found.shares
     assert change @ (gradient + hessian @ change / 2) == pytest.approx(len(batch) * (after - before).item(), rel=1e-3)
@@ -173,8 +173,8 @@ def test_a_step_descends_the_objective_that_the_manual_writes_down(kind, is_para
     (expected,) = torch.autograd.grad(errors.square().mean() + added, biases)
 
     before, metrics = biases.detach().clone(), trainer.step(batch)
-    found = (before - biases.detach())[:10] / 0.01
-    torch.testing.assert_close(found, expected[:10] / network.shares[:, None, None], rtol=1e-2, atol=1e-4)
+    found = (before - biases.detach())[:7] / 0.01
+    torch.testing.assert_close(found, expected[:7] / network.shares[:, None, None], rtol=1e-2, atol=1e-4)
     torch.testing.assert_close(metrics["network/member_variance"], added.detach())
 
 

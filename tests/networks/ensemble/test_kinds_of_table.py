@@ -9,10 +9,11 @@ import torch
 import rlcore
 from benchmarks.noisy import families
 from rlcore.data.features.action_parts import shared_features
+from rlcore.networks.ensemble.config import members_for_logs
 from tests.helpers import QUICK_ENSEMBLE, experiment, fit, offers, offers_config
 
 SHORT = {"run.steps": 250, "run.batch_size": 256}
-SPARSE_MEMBERS = {"network.advantages": [{"penalty": 0.1}, {"penalty": 0.28}, {"penalty": 5}]}
+SPARSE_MEMBERS = {f"network.{kind}": members for kind, members in members_for_logs(False, False).items()}
 
 
 def gap_closed(problem, overrides):
@@ -20,11 +21,19 @@ def gap_closed(problem, overrides):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "problem",
-    [families.Embedding(8000, signal=1.5, width=192, actions=3), families.Parts(6000, signal=2, sizes=(5, 5, 4))],
-)
-def test_the_members_that_the_logs_call_for_beat_the_sparse_ones(problem):
+def test_the_validation_rows_turn_to_the_dense_members_on_an_embedding():
+    problem, seen = families.Embedding(10_000, signal=1.5), {}
+    config = problem.config(problem.logs(0), "dqn")
+    run = rlcore.train(config, SHORT | {"run.evaluate": False}, observers=[seen.__setitem__])
+    members = members_for_logs(True, False)["advantages"]
+    share = sum(seen[250][f"ensemble/advantage_{at}"] for at, member in enumerate(members) if member.dense)
+    prior = sum(member.prior for member in members if member.dense) / sum(member.prior for member in members)
+    assert problem.score_policy(run.policy) > 0.7 and share > 3 * prior
+
+
+@pytest.mark.slow
+def test_pooled_members_beat_the_others_on_actions_in_parts():
+    problem = families.Parts(6000, signal=2, sizes=(5, 5, 4))
     found = gap_closed(problem, {})
     assert found > 0.65 and found > gap_closed(problem, SPARSE_MEMBERS) + 0.1
 

@@ -109,6 +109,6 @@ def test_folds_train_with_the_runs_own_defaults_as_they_would_after_a_resume():
         mock.patch("rlcore.run.evaluate.folds.fit", side_effect=KeyboardInterrupt) as fit,
         pytest.raises(KeyboardInterrupt),
     ):
-        rlcore.train(offers_config(offers(1200), split={"folds": 2}), {"run.validate_every": 1000})
+        rlcore.train(offers_config(offers(1200), split={"folds": 2}), {"run.validate_every": 1000, "run.jobs": 1})
     setup = fit.call_args.args[0]
     assert len(setup.store.train) < 2000 and setup.config.run.steps == 600  # on its own rows it would get 500

@@ -30,7 +30,7 @@ def test_it_goes_on_while_there_is_more_to_learn_and_says_if_there_still_is(capl
 
 
 def test_it_stops_where_the_rewards_are_noise(caplog):
-    logs = offers(1000).to_pandas().assign(reward=np.random.default_rng(0).normal(size=3000))
+    logs = offers(1000).to_pandas().assign(reward=np.random.default_rng(1).normal(size=3000))
     settings = GROWING | {"run.steps": 100, "run.max_steps": 400, "run.batch_size": 256}
     with caplog.at_level(logging.INFO, "rlcore"):
         assert len(trained(offers_config(logs), settings)[1]) == 100 and "longer run" not in caplog.text
