@@ -48,15 +48,19 @@ def logs_of(task: Task, seed: int) -> pa.Table:
         is_random = random.random() < task.random_share
         return int(random.integers(task.actions)) if is_random else task.rule_of_thumb(state)
 
+    def with_propensity(row: dict[str, Any]) -> dict[str, Any]:
+        follows_the_rule = row["action"] == task.rule_of_thumb(np.array(row["state"]))
+        return row | {"propensity": task.random_share / task.actions + (1 - task.random_share) * follows_the_rule}
+
     seeds = random.integers(2**31, size=task.episodes).tolist()
-    return pa.Table.from_pylist([row for each in seeds for row in episode(task, each, explore)])
+    return pa.Table.from_pylist([with_propensity(row) for each in seeds for row in episode(task, each, explore)])
 
 
-def mean_return(task: Task, policy: rlcore.Policy) -> float:
+def mean_return(task: Task, policy: rlcore.Policy, episodes: int = 30) -> float:
     def act(state: np.ndarray) -> int:
         return policy.act({"state": state.tolist()}).action
 
-    return sum(row["reward"] for seed in range(30) for row in episode(task, seed, act)) / 30
+    return sum(row["reward"] for seed in range(episodes) for row in episode(task, seed, act)) / episodes
 
 
 def config_for(task: Task, seed: int) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import d3rlpy
+import gymnasium
 import numpy as np
 import torch
 
@@ -45,9 +46,47 @@ def cql(logs: str, gamma: float, actions: int, steps: int) -> str:
     return logs + ".npy"
 
 
+def control(
+    logs: str,
+    environment: str,
+    most_steps: int,
+    algorithm: str,
+    steps: int,
+    batch: int,
+    episodes: int,
+    seeds: list[int],
+) -> list[tuple[float, float]]:
+    """For each seed, the mean online return and the seconds of training, with settings like those of rlcore's `mlp`."""
+    loaded, world = np.load(logs), gymnasium.make(environment, max_episode_steps=most_steps)
+    dataset = _dataset(loaded, loaded["state"].astype(np.float32), int(world.action_space.n))
+
+    def online_return(learner: Any, seed: int) -> float:
+        state, total, is_over = world.reset(seed=seed)[0], 0.0, False
+        while not is_over:
+            state, reward, ended, timed_out, _ = world.step(int(learner.predict(state[None])[0]))
+            total, is_over = total + reward, ended or timed_out
+        return total
+
+    def result(seed: int) -> tuple[float, float]:
+        d3rlpy.seed(seed)
+        learner = getattr(d3rlpy.algos, f"{algorithm}Config")(
+            batch_size=batch,
+            learning_rate=1e-3,
+            target_update_interval=50,
+            encoder_factory=d3rlpy.models.VectorEncoderFactory([128, 128]),
+            observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
+        ).create()
+        began = time.perf_counter()
+        _fit(learner, dataset, steps)
+        seconds = time.perf_counter() - began
+        return float(np.mean([online_return(learner, at) for at in range(episodes)])), seconds
+
+    return list(map(result, seeds))
+
+
 if __name__ == "__main__":
     request = json.loads(sys.argv[2])
     torch.set_num_threads(request.pop("threads"))
     d3rlpy.seed(0)
-    tasks: dict[str, Any] = {"step_time": step_time, "cql": cql}
+    tasks: dict[str, Any] = {"step_time": step_time, "cql": cql, "control": control}
     print(json.dumps(tasks[sys.argv[1]](**request)))

@@ -1,4 +1,4 @@
-"""Writes docs/config.md's tables and docs/api.md from the code: python -m docs.reference"""
+"""Writes docs/api.md, docs/config.md's tables and the examples' lengths from the code: python -m docs.reference"""
 
 import inspect
 import json
@@ -83,6 +83,15 @@ def config_page() -> str:
     return re.sub(r"<!-- keys: (\w+) -->\n(?:\|.*\n)*", table, (DOCS / "config.md").read_text())
 
 
+def extending_page() -> str:
+    """With the length of each example."""
+
+    def row(match: re.Match[str]) -> str:
+        return f"{match[1]} | {len((DOCS / match[2]).read_text().splitlines())} |"
+
+    return re.sub(r"(\((\.\./examples/\w+\.py)\)) \| \d+ \|", row, (DOCS / "extending.md").read_text())
+
+
 def public_things() -> Iterator[tuple[str, Any]]:
     """Each class and function once, under the first name that it has."""
     seen = []
@@ -151,4 +160,5 @@ def api_page() -> str:
 
 if __name__ == "__main__":
     (DOCS / "config.md").write_text(config_page())
+    (DOCS / "extending.md").write_text(extending_page())
     (DOCS / "api.md").write_text(api_page())

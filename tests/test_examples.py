@@ -147,6 +147,9 @@ def test_the_reference_is_in_step_with_the_code():
     """To mend: python -m docs.reference"""
     page = (ROOT / "docs" / "config.md").read_text()
     assert page == reference.config_page() and (ROOT / "docs" / "api.md").read_text() == reference.api_page()
+    extending = (ROOT / "docs" / "extending.md").read_text()
+    assert extending == reference.extending_page()
+    assert set(re.findall(r"(?m)^\| \[(\w+\.py)\]", extending)) == {path.name for path in EXAMPLES.glob("*.py")}
     assert set(re.findall(r"keys: (\w+)", page)) == set(reference.SECTIONS)
     sections = [section for section, _ in reference.SECTIONS.values()]
     sections += [thing for _, thing in reference.public_things() if hasattr(thing, "model_fields")]

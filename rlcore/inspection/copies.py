@@ -20,6 +20,7 @@ _CHANCE = 1e-5
 _LEAST_EXCESS = 0.25  # of the pairs that chance would have set apart, so that rounded propensities raise no alarm
 _UNKNOWN_PROPENSITY = 0.97
 _TIMES_THE_TIES = 5
+_ROWS_OF_A_USUAL_REWARD = 20
 _VALUES_FOR_A_STATE = 5  # past this many rewards for each state and action, rewards tell episodes apart better
 
 
@@ -61,16 +62,19 @@ def _keys(store: Store, episodes: Indices) -> tuple[Hashes, float]:
 
     Equal rewards point to equal actions, so it also returns how many rewards may be equal by rounding alone.
     """
-    rows, ties = store.episode_start[episodes], 0.0
+    rows = store.episode_start[episodes]
     key, reward = state_keys(store, rows), hash_matrix(store.outcomes[rows])
     if store.adjustments is not None:
         key = mix(key) + hash_matrix(store.adjustments[rows])
     situations = len(values.distinct(mix(key) + store.action[rows].astype(np.uint64)))
-    if len(values.distinct(reward)) > max(_VALUES_FOR_A_STATE * situations, len(rows) / 10):
-        key, ties = mix(key) + reward, _ties_by_rounding(store.outcomes[rows, 0])
     if store.episode_time is not None:
         key = mix(key) + store.episode_time[episodes].view(np.uint64)
-    return key, ties
+    if len(values.distinct(reward)) <= max(_VALUES_FOR_A_STATE * situations, len(rows) / 10):
+        return key, 0.0
+    # A reward that many different episodes share, such as 0, pairs none of them.
+    key = mix(key) + reward
+    is_usual = (_counts(reward) >= _ROWS_OF_A_USUAL_REWARD) & (_counts(reward) > _counts(key))
+    return np.where(is_usual, mix(episodes), key), _ties_by_rounding(store.outcomes[rows, 0])
 
 
 def _ties_by_rounding(reward: np.ndarray) -> float:

@@ -105,6 +105,17 @@ def test_rounded_rewards_that_follow_the_action_are_no_copies(digits):
     assert not any("copy" in warning for warning in rlcore.check({"data": {"path": logs, **ROLES}})["warnings"])
 
 
+def test_revenues_of_nothing_beside_a_fixed_cost_are_no_copies():
+    random = np.random.default_rng(0)
+    logs = pd.DataFrame(
+        {"x": random.integers(60, size=8000), "action": random.integers(2, size=8000), "propensity": 0.5}
+    )
+    logs = logs.assign(reward=random.gamma(4, 10, 8000) * (random.random(8000) < 0.3), cost=0.1 * logs.action)
+    for times, is_warned in [(1, False), (2, True)]:
+        data = {"path": pd.concat([logs] * times), **ROLES, "features": ["x"], "action": "action", "metrics": ["cost"]}
+        assert any("copy" in warning for warning in rlcore.check({"data": data})["warnings"]) == is_warned
+
+
 def test_copies_are_found_by_their_rewards_where_there_are_no_features():
     logs = pd.concat([trial(), trial()[:500]])
     assert "exact copy" in rlcore.check({"data": {"path": logs, **ROLES, "features": []}})["warnings"][0]
