@@ -25,6 +25,13 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Charts are plotted but not rendered, which takes a second for each report, unless a test is marked `renders`."""
+    if not request.node.get_closest_marker("renders"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture
 def hasty_evaluator(monkeypatch):
     """For tests of what surrounds a verdict and not of its numbers: the evaluator's networks take only a few steps."""

@@ -149,7 +149,7 @@ def _rare_labels(store: Store, rows: Indices) -> Iterator[str]:
 def _effect_changed(
     store: Store, rows: Indices, episode: Indices, decisions: Decisions, rewards: Rewards
 ) -> Iterator[str]:
-    if store.time is None or store.description.assignment_clusters:
+    if store.time is None or store.description.assignment_clusters or store.description.has_half_life:
         return
     step = rows - store.episode_start[episode]
     if label := changed_action(store.time[rows], step, store.episode_group[episode], decisions, rewards):

@@ -39,6 +39,7 @@ def value(policy):
 
 
 @pytest.mark.slow
+@pytest.mark.renders
 def test_caps_on_substitutes_both_bind_and_go_to_those_who_gain_most():
     run = rlcore.train(gifts(max_share={"gift": 0.1, "note": 0.15}), SHORT)
     found = chances(run.policy)

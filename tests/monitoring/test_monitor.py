@@ -152,6 +152,7 @@ def test_logs_that_it_cannot_use_are_refused(run):
     assert rlcore.monitor(run, renamed, ["data.reward=paid"]) == rlcore.monitor(run, logs)
 
 
+@pytest.mark.renders
 def test_the_command_exits_with_3_on_an_alarm_and_its_page_holds_text_as_text(run, cli):
     served(run.policy, customers(2)).to_csv("ok.csv", index=False)
     served(run.policy, customers(2), lambda logs: usual(logs) + 3 * (logs.action == "<b>push")).to_parquet(

@@ -63,6 +63,7 @@ def test_wrong_evaluators_are_refused_at_once(evaluators):
 
 
 @pytest.mark.slow
+@pytest.mark.renders
 def test_a_sweep_gives_each_settings_mean_over_its_seeds(cli):
     Path("scores.py").write_text(
         "def best(policy):\n    return policy.act({'x': 1, 'plan': 'plus'}, allowed=['a', 'b']).action == 'b'\n"

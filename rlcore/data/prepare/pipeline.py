@@ -327,6 +327,7 @@ class _Attempt:
             gap_source="data.time_gap" if config.time_gap else "data.order" if config.order else None,
             gaps_are_times=pa.types.is_duration(gap_type) if gap_type else order_is_time(self.rows, config),
             order_is_time=order_is_time(self.rows, config),
+            has_half_life=config.half_life is not None,
             dropped_episodes=dropped,
             bad_rows=bad_rows,
             unfinished_rows=self.writer.unfinished_rows,

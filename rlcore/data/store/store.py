@@ -64,6 +64,7 @@ class Description(BaseModel):
     gap_source: str | None  # the config key whose column gives the time gaps
     gaps_are_times: bool
     order_is_time: bool = False
+    has_half_life: bool = False
     dropped_episodes: int
     bad_rows: BadRows | None = None
     unfinished_rows: int = 0  # left out by data.reward_complete_after

@@ -34,7 +34,7 @@ def reference_to(against: Any, against_action: Any) -> Reference | None:
 
 def _rule(rule: Rule | Policy) -> Reference:
     if not (callable(rule) or isinstance(rule, Policy)):
-        raise ConfigError(f"A lift cannot be measured against a {type(rule).__name__}. Give a rule or a Policy.")
+        raise ConfigError(f"A lift cannot be measured against {rule!r:.60}. Give a rule or a Policy.")
     consulted: list[PolicyModel] = []
 
     def probabilities(store: Store, rows: Indices) -> ActionProbabilities:

@@ -42,6 +42,7 @@ def test_the_policy_suits_the_present_and_the_verdict_is_on_all_rows(hasty_evalu
     )
     assert "data.half_life" in {each.code: each.message for each in stale.evaluation.findings}["effect_changed"]
     assert any("data.half_life" in warning for warning in rlcore.check(reversal())["warnings"])
+    assert not rlcore.check(reversal(), {"data.half_life": "7d"})["warnings"]
 
 
 def test_a_half_life_that_cannot_apply_is_named():

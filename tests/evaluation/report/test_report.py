@@ -13,6 +13,7 @@ import pytest
 import rlcore
 from tests.helpers import QUICK, offers, offers_config
 
+pytestmark = pytest.mark.renders
 HOSTILE = '<script>document.title="owned"</script> $\\frac{ & 日本'
 
 

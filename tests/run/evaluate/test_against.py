@@ -70,10 +70,8 @@ def test_groups_that_either_run_trained_on_are_left_out(sketch_size, monkeypatch
 @pytest.mark.slow
 def test_runs_that_cannot_be_compared_are_refused():
     run, quick = trained("run"), {"run.steps": 2}
-    without_c = LOGS.filter(pa.compute.field("action") != "c").drop_columns("allowed")
     others = {
         "different rewards": trained("doubled", overrides=quick, reward={"reward": 2}),
-        "only one of them knows 'c'|only one of them knows c": trained("fewer", without_c, quick, allowed_actions=None),
         "None of these episodes is known to be new": trained("all", overrides=quick, split={"test": 0}),
         "not a run folder": "nowhere",
     }

@@ -52,7 +52,7 @@ def test_the_lift_over_a_control_is_paired_for_the_whole_and_by_segment(cli):
     for wrong, message in [
         ({"against_action": "nome"}, "Did you mean 'none'"),
         ({"against_action": "none", "against": run}, "not both"),
-        ({"against": 3}, "against a int"),
+        ({"against": 3}, "against 3"),
     ]:
         with pytest.raises(rlcore.ConfigError, match=message):
             rlcore.evaluate(run, **wrong)
