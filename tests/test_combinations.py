@@ -38,7 +38,7 @@ OPTIONS = {
     "lookahead": [0, 2],
 }
 ALWAYS_RUN = 3
-EPISODES, STEPS = 120, 3
+EPISODES, STEPS = 240, 3
 
 
 def is_possible(chosen):

@@ -42,15 +42,6 @@ def test_it_keeps_the_rules(cls):
     check_trainer(cls, network={"hidden": [32]})
 
 
-def test_check_trainer_catches_a_trace_that_runs_past_a_truncation():
-    class Unmasked(DQNTrainer):
-        def compute_target(self, batch):
-            return batch.reward + batch.discount * batch.following[0].reward
-
-    with pytest.raises(AssertionError, match="filler_ignored"):
-        check_trainer(Unmasked, {"lookahead": 1}, network={"hidden": [8]})
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("cls", PAPERS)
 def test_it_resumes_exactly_on_the_default_network_and_loads_as_it_was(cls):

@@ -39,6 +39,11 @@ class NeverEnds(DQNTrainer):
         return batch.reward + 0.9 * self.target_network.at(batch.next_state, self.next_action(batch))
 
 
+class ReadsPastTheEnd(DQNTrainer):
+    def compute_target(self, batch):
+        return batch.reward + batch.discount * batch.following[0].reward
+
+
 class IgnoresMasks(DQNTrainer):
     def compute_target(self, batch):
         return batch.reward + batch.discount * self.target_network.values(batch.next_state).amax(1)
@@ -77,8 +82,8 @@ class BoostsRareActions(DQNTrainer):
 
 
 BROKEN = [
-    *(Reduces, Broadcasts, NeverEnds, IgnoresMasks, TrainsItsTarget, DividesBySize, KeepsSecrets, Myopic),
-    BoostsRareActions,
+    *(Reduces, Broadcasts, NeverEnds, ReadsPastTheEnd, IgnoresMasks, TrainsItsTarget, DividesBySize, KeepsSecrets),
+    *(Myopic, BoostsRareActions),
 ]
 
 
@@ -86,7 +91,7 @@ BROKEN = [
 @pytest.mark.parametrize(("cls", "rule"), list(zip(BROKEN, RULES, strict=True)))
 def test_each_rule_catches_its_trainer(cls, rule):
     with pytest.raises(AssertionError, match=f"{cls.__name__} breaks the rule '{rule}'"):
-        check_trainer(cls)
+        check_trainer(cls, {"lookahead": int(cls is ReadsPastTheEnd)})
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_warm_start_keeps_what_it_knew_of_the_actions_and_labels_that_stay(qui
     config["data"]["features"] = ["x", "plan", "region"]
     live = rlcore.train(config, quick | {"trainer.lr": 0.02, "trainer.cql_weight": 0})
     logs = trial(["mail", "none", "push"], seed=1, plans=["new", *plans]).assign(region="north")
-    prepared = experiment(config_of(logs), {"run.init_from": "live"})
+    prepared = experiment(config_of(logs, actions=["mail", "none", "push"]), {"run.init_from": "live"})
     warm = prepared.policy(prepared.trainer())
     assert warm.actions == ["mail", "none", "push"]
     assert f"label ({many_plans} known)" == prepared.summary["features"]["plan"]
@@ -119,6 +119,13 @@ def test_a_warm_start_keeps_what_it_knew_of_the_actions_and_labels_that_stay(qui
     states = pa.table({"x": [-1.0, 1.0], "plan": [plans[-1]] * 2, "region": ["north", "south"]})
     gaps = [[row["mail"] - row["none"] for row in q_table(policy, states)] for policy in (live.policy, warm)]
     assert gaps[1] == pytest.approx(gaps[0], abs=0.3 if many_plans == 31 else 1e-4) and min(gaps[0]) > 0.3
+
+
+def test_a_warm_start_keeps_an_action_that_the_new_logs_lack_and_says_so():
+    rlcore.train(config_of(trial(["none", "mail", "push"]), "live"), QUICK)
+    prepared = experiment(config_of(trial(["none", "push"])), {"run.init_from": "live"})
+    assert prepared.policy(prepared.trainer()).actions == ["mail", "none", "push"]
+    assert any("never take mail" in each for each in prepared.summary["warnings"])
 
 
 @pytest.mark.slow

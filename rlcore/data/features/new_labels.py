@@ -17,7 +17,7 @@ from rlcore.data.features.kinds import Bag, Label, Matrix
 from rlcore.errors import ConfigError
 
 # To `refuse` new actions; to `append` them, so that a policy can be judged; or to `update` the codec for more training,
-# in which absent actions leave it and the features' new labels join it too.
+# in which the features' new labels join it too, and actions that data.actions or the flags no longer list leave it.
 NewLabels = Literal["refuse", "append", "update"]
 
 
@@ -49,8 +49,13 @@ def with_actions_of_logs(
     elif mode == "update":
         if survey.flags and (config.actions or survey.flags != len(order)):
             order = survey.flag_order(warnings) or order
-        wanted = dict.fromkeys(config.actions or (order if survey.flags else in_logs))
+        wanted = dict.fromkeys(config.actions or (order if survey.flags else [*labels, *in_logs]))
         labels = list(dict.fromkeys([*filter(wanted.__contains__, labels), *wanted]))
+        if not config.allowed_actions and (absent := in_order(set(labels) - survey.logged)):
+            warnings.append(
+                f"The new logs never take {', '.join(absent)}, which the policy may still choose. "
+                "To retire an action, list only the others in data.actions."
+            )
     if mode == "append" and survey.flags > len(order):
         order = list(dict.fromkeys([*order, *in_logs]))
     actions = changed(actions, labels=labels, flag_order=order if survey.flags else None)
