@@ -90,9 +90,11 @@ def test_the_confirming_test_by_hand():
     assert rlcore.evaluate_policy(config, everybody("none")).to_dict()["confirming_test"] is None
 
 
-def test_the_confirming_test_of_episodes_by_hand():
-    """Each of three steps pays 0.2 for "b", with a noise of 1."""
+@pytest.mark.parametrize("is_truncated", [False, True])
+def test_the_confirming_test_of_episodes_by_hand(is_truncated):
+    """Each of three steps pays 0.2 for "b", with a noise of 1. Truncation in the logs does not enlarge the test."""
     logs = offers(4000).to_pandas().assign(x=0.0, plan="basic")
+    logs = logs[logs.step <= logs.id % 3] if is_truncated else logs
     logs["reward"] = np.random.default_rng(5).normal(0.2 * (logs.action == "b"))
     found = rlcore.evaluate_policy(offers_config(logs), everybody("b"), against_action="a")
     variance = 1 + 0.9**2 + 0.9**4
