@@ -15,7 +15,7 @@ from rlcore.trainers import DQNConfig, DQNTrainer
 
 
 class RetraceConfig(DQNConfig):
-    lookahead: int = Field(4, ge=1, le=256)
+    lookahead: int = 4
     trace_decay: float = Field(0.9, ge=0, le=1)  # the paper's lambda
     softness: float = Field(0.0, ge=0)  # pi's temperature, as a share of the returns' spread; 0 is greedy
 

@@ -224,10 +224,15 @@ def _filler_ignored(bench: _Bench) -> None:
     if not (batch := bench.batch(0)).following:
         return
     trainer, filler = bench.warmed_up(), replace(bench.batch(1), following=(), has_following=None)  # type: ignore[arg-type]
-    truncated = replace(batch, has_following=torch.zeros_like(batch.has_following))
-    changed = replace(truncated, following=(filler,) * len(batch.following))
-    same = _same(_losses(trainer, truncated), _losses(trainer, changed))
-    _require(same, "mask it by batch.has_following. After a truncation the discount is not 0, and nothing follows")
+    lookahead = len(batch.following)
+    for length in range(min(lookahead, 3)):
+        has_following = (torch.arange(lookahead) < length).expand(_ROWS, -1)
+        going_on = (replace(filler, discount=torch.full_like(batch.discount, 0.9)),) * length
+        losses = [
+            _losses(trainer, replace(batch, following=going_on + rest[length:], has_following=has_following))
+            for rest in (batch.following, (filler,) * lookahead)
+        ]
+        _require(_same(*losses), "mask following[i] by has_following[:, i]. After a truncation the discount is not 0")
 
 
 def _forbidden_next_actions_ignored(bench: _Bench) -> None:

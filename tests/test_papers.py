@@ -17,7 +17,6 @@ from examples.lagrangian import LagrangianTrainer
 from examples.retrace import RetraceTrainer
 from rlcore.testing import check_trainer
 from tests.helpers import NO_SPLIT, QUICK, QUICK_ENSEMBLE, experiment, fit, offers, offers_config, weights
-from trainers import DQNTrainer
 
 LEARNS = QUICK | {"run.steps": 400, "run.batch_size": 128, "trainer.lr": 0.02, "trainer.tau": 0.1}
 PAPERS = [RetraceTrainer, CalQLTrainer, LagrangianTrainer, HLGaussTrainer, CRRTrainer]

@@ -94,6 +94,16 @@ def test_each_rule_catches_its_trainer(cls, rule):
         check_trainer(cls, {"lookahead": int(cls is ReadsPastTheEnd)})
 
 
+def test_a_mask_that_is_one_step_late_is_caught():
+    class MasksLate(DQNTrainer):
+        def compute_target(self, batch):
+            first, second = batch.following
+            return batch.reward + batch.discount * batch.has_following[:, 0] * (first.reward + second.reward)
+
+    with pytest.raises(AssertionError, match="filler_ignored"):
+        check_trainer(MasksLate, {"lookahead": 2}, network={"hidden": [8]})
+
+
 @pytest.mark.parametrize(
     ("settings", "body"),
     [({}, "Ensemble"), ({"network": {"hidden": [8]}}, "MLP"), ({"config": {"plain": True}}, "MLP")],

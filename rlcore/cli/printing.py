@@ -86,7 +86,7 @@ def sweep(result: "Sweep") -> str:
         settings = " ".join(f"{key}={value}" for key, value in trial.settings.items())
         outcome = f"failed: {trial.error.splitlines()[0]}" if trial.error else f"validation value {trial.value:.4g}"
         rows[trial.dir.name] = f"{settings}  {outcome}"
-    lead = "" if result.clear else " (its lead is within the noise)"
+    lead = "" if result.clear else " (another is within the noise of it)"
     is_worth_a_table = len(result.settings) < len(result.trials) or result.best.evaluators
     lines = [_aligned(rows, ""), *(_settings(result) if is_worth_a_table else ()), f"Report: {result.report}"]
     return "\n".join([*lines, f"Best: {result.best.dir}{lead}", str(result.evaluation)])

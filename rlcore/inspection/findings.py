@@ -21,7 +21,7 @@ from rlcore.inspection.decisions import (
     keeps_one_action,
     separate_draws,
 )
-from rlcore.inspection.exploration import unexplored_rows
+from rlcore.inspection.exploration import unexplored_rows, unjudged_actions
 from rlcore.inspection.faults import faults_of
 from rlcore.inspection.markov_test import ACTION, REWARD, find_dependence
 from rlcore.inspection.periods import changed_action
@@ -47,7 +47,7 @@ def findings(store: Store, action_counts: Indices, is_thorough: bool) -> list[st
     rewards = Rewards(store.outcomes[rows, 0].astype(np.float64), is_sequential)
     faults = faults_of(store)
     found = [fault.message for fault in faults]
-    found += filter(None, [unexplored_rows(store, rows), *_rare_labels(store, rows)])
+    found += filter(None, [unexplored_rows(store, rows), unjudged_actions(store, rows), *_rare_labels(store, rows)])
     continuous = [*_continuous_action(store, action_counts), *_slates(store)]
     # These faults would fail the tests below too, and so bring remedies that are not theirs.
     if any(fault.voids_returns or fault.design_effect > 1 for fault in faults):

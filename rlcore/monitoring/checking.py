@@ -15,7 +15,7 @@ from rlcore.evaluation.sample.loading import load_sample
 from rlcore.evaluation.verdict.intervals import interval
 from rlcore.evaluation.verdict.limits import limits_of
 from rlcore.monitoring.choices import Choices, decisions_in
-from rlcore.monitoring.effects import Contrast, Effects
+from rlcore.monitoring.effects import FEWEST_EXPLORED, Contrast, Effects
 from rlcore.monitoring.inputs import Inputs
 from rlcore.monitoring.result import MonitoredPeriod, MonitorFinding, Monitoring
 from rlcore.monitoring.rules import better_rules, broken_limits, mean_of
@@ -81,6 +81,7 @@ def check(model: PolicyModel, transitions: Transitions, record: Record, most_row
     if effects and detectable_loss is not None:
         findings += effects.findings(record.contrasts, record.level)
         findings += better_rules(choices, effects.better_actions(), min_lift)
+        findings += effects.lack_of_power(detectable_loss, record.contrasts)
     else:
         findings.append(
             MonitorFinding("not_checked", f"{_TWO_QUESTIONS} was not checked: {_obstacle(choices, is_served)}")
@@ -91,6 +92,9 @@ def check(model: PolicyModel, transitions: Transitions, record: Record, most_row
     distances = [record.inputs.distances(store, rows[own]) if record.inputs else {} for own in members]
     findings += _of_the_inputs(record, distances[-1], choices, members[-1])
     findings.sort(key=lambda finding: not finding.is_alarm)
+    is_alarm = any(finding.is_alarm for finding in findings)
+    if not (is_alarm or model.chooser.is_greedy):
+        _require_exploration(choices)
 
     def period(own: Mask, moved: dict[str, float]) -> MonitoredPeriod:
         finished = own & choices.is_finished
@@ -104,12 +108,24 @@ def check(model: PolicyModel, transitions: Transitions, record: Record, most_row
         )
 
     return Monitoring(
-        status="alarm" if findings and findings[0].is_alarm else "ok",
+        status="alarm" if is_alarm else "ok",
         findings=findings,
         periods=list(map(period, members, distances)),
         detectable_loss=detectable_loss,
         input_distances=dict(list(distances[-1].items())[:_SHOWN_FEATURES]),
     )
+
+
+def _require_exploration(choices: Choices) -> None:
+    """A job that only reads the status must not take logs that could never raise an alarm for sound ones."""
+    if choices.store.propensity is None:
+        raise DataError(f"The policy explores, but {_obstacle(choices, is_served=True)}")
+    answers = choices.answers
+    explored = int((answers.probability[:, 0] < answers.candidates[:, 0] / answers.choosable).sum())
+    if explored < FEWEST_EXPLORED:
+        raise DataError(
+            f"These logs hold {explored} explored decisions, and the monitor needs {FEWEST_EXPLORED}. Wait for more."
+        )
 
 
 def _obstacle(choices: Choices, is_served: bool) -> str:

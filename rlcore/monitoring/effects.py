@@ -25,7 +25,7 @@ from rlcore.monitoring.choices import Choices
 from rlcore.monitoring.result import MonitorFinding
 
 LOOKS = 26  # the intervals of so many looks all hold at once, 95% of the time
-_FEWEST_EXPLORED = 30  # rows that took a contrast's other choice
+FEWEST_EXPLORED = 30  # rows that took a contrast's other choice
 _LEAST_FOLLOWED = 0.25  # of a period's unfinished steps, the share whose next row is logged
 _LARGEST_SEASON = 4.0  # as a factor on the rewards
 # A fall counts beyond these shares of the advantage, of what the inputs have moved it by, and of a reward's size.
@@ -89,7 +89,7 @@ class Effects:
         errors = self._weights[rows] * self._deltas[season][rows, None]
         means = share @ errors
         found = zip(share @ self._modelled[rows], means, np.square(share) @ np.square(errors - means), strict=True)
-        is_explored = (self._weights[rows] < 0).sum(0) >= _FEWEST_EXPLORED
+        is_explored = (self._weights[rows] < 0).sum(0) >= FEWEST_EXPLORED
         return {
             name: Contrast(*parts) for name, parts, kept in zip(self.names, found, is_explored, strict=True) if kept
         }
@@ -123,6 +123,15 @@ class Effects:
         before = _pooled(learned.get(""), None, now)
         errors = ndtri(1 - 0.025 / self._comparisons) + ndtri(0.8)
         return float(errors * np.sqrt(now.variance + before.variance) + self._tolerance(now, before))
+
+    def lack_of_power(self, detectable_loss: float, learned: dict[str, Contrast]) -> Iterator[MonitorFinding]:
+        expected = self.advantage(self.weight > 0, learned)[1]
+        if expected is not None and detectable_loss > expected:
+            message = (
+                f"These logs could miss even the loss of the policy's whole advantage, {expected:.2g} for each "
+                "decision. Give it longer logs, or explore more."
+            )
+            yield MonitorFinding("not_checked", message)
 
     def _tolerance(self, now: Contrast, before: Contrast) -> float:
         allowances = (

@@ -69,7 +69,8 @@ class Monitoring:
         rows = [["from", "decisions", "served otherwise", "mean reward", "advantage", "expected"]]
         rows += [_cells(period) for period in self.periods]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [f"Status: {self.status}"]
+        is_partial = self.status == "ok" and any(finding.code == "not_checked" for finding in self.findings)
+        lines = [f"Status: {self.status}{', but not all could be checked' * is_partial}"]
         lines += [f"  - {'Alarm: ' * finding.is_alarm}{finding.message}" for finding in self.findings]
         lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if self.detectable_loss is not None:

@@ -41,8 +41,9 @@ class Serving:
         choices = self._choices
         periods = [choices.periods.index == at for at in range(len(choices.periods))]
         remedy = (
-            "Check that the server runs this run's policy, on the features and allowed actions that are logged, and "
-            f"that these logs begin after it went live. If it has another epsilon, pass {option('epsilon', '...')}."
+            "Check that the server runs this run's policy on the features that are logged, and that these logs begin "
+            f"after it went live. If it has another epsilon, pass {option('epsilon', '...')}. If it allows fewer "
+            "actions, name their column in data.allowed_actions."
         )
         for fault in (self._other_answers, self._other_draws):
             if faulty := [rows for rows in (*periods, np.ones(len(choices.rows), bool)) if fault(rows)]:

@@ -27,7 +27,7 @@ def prediction(model: PolicyModel) -> Answer:
 
 def ranking(model: PolicyModel, k: int) -> Answer:
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
-        raise ConfigError(f"The number of best actions to list must be a whole number of at least 1, not {k!r}.")
+        raise ConfigError(f"The number of best actions to list must be a whole number of at least 1, not {k!r:.40}.")
     uniform = model.chooser.configured(epsilon=1)  # over the actions that it may take
 
     def answer(rows: Rows) -> dict[str, pa.Array]:

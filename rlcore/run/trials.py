@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import stdtrit
 
+from rlcore.code.plugins import reference_to
 from rlcore.evaluation.result import Evaluation
 
 SEED = "run.seed"
@@ -33,6 +34,9 @@ class Trial:
 
     def __fspath__(self) -> str:
         return str(self.dir)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"dir": str(self.dir), "settings": _as_in_a_config(self.settings)}
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Setting:
     Attributes:
         settings: The values of the other keys that were varied.
         trials: One for each seed, with any that failed.
+        name: Its keys and values, as text.
+        value: The `SeedMean` of the trials' values.
+        evaluators: The `SeedMean` of each evaluator's last results, by tag.
     """
 
     settings: dict[str, Any]
@@ -84,13 +91,11 @@ class Setting:
 
     @property
     def value(self) -> SeedMean | None:
-        """Of the estimates on the validation split."""
         values = [trial.value for trial in self.trials if trial.value is not None]
         return SeedMean.of(values) if values else None
 
     @property
     def evaluators(self) -> dict[str, SeedMean]:
-        """Of each evaluator's last results."""
         results = [trial.evaluators for trial in self.finished]
         tags = dict.fromkeys(tag for found in results for tag in found)
         return {tag: SeedMean.of([found[tag] for found in results if tag in found]) for tag in tags}
@@ -98,7 +103,11 @@ class Setting:
     def to_dict(self) -> dict[str, Any]:
         counts = {"seeds": len(self.finished), "failed": len(self.trials) - len(self.finished)}
         means = {name: mean and asdict(mean) for name, mean in {"value": self.value, **self.evaluators}.items()}
-        return {"settings": self.settings, **counts, **means}
+        return {"settings": _as_in_a_config(self.settings), **counts, **means}
+
+
+def _as_in_a_config(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: reference_to(value) if isinstance(value, type) else value for key, value in settings.items()}
 
 
 def by_setting(trials: Sequence[Trial]) -> list[Setting]:
@@ -115,7 +124,8 @@ class Sweep:
 
     Attributes:
         trials: A `Trial` for each combination.
-        best: The one that was picked: the best seed of the setting with the best mean.
+        settings: A `Setting` for each combination of the keys other than `run.seed`.
+        best: The trial that was picked: the best seed of the setting with the best mean.
         clear: Whether its setting clearly beats every other.
         evaluation: Its verdict on the test split.
         report: One page with the table of `settings`, and their curves.
@@ -129,11 +139,10 @@ class Sweep:
 
     @property
     def settings(self) -> list[Setting]:
-        """A `Setting` for each combination of the keys other than `run.seed`."""
         return by_setting(self.trials)
 
     def to_dict(self) -> dict[str, Any]:
-        best, *trials = (asdict(trial) | {"dir": str(trial.dir)} for trial in [self.best, *self.trials])
+        best, *trials = (trial.to_dict() for trial in [self.best, *self.trials])
         settings = [setting.to_dict() for setting in self.settings]
         evaluation = self.evaluation.to_dict()
         return {"best": best, "clear": self.clear, "trials": trials, "settings": settings, "evaluation": evaluation}

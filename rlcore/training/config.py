@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rlcore.data import limits
 from rlcore.settings import Name, Settings
@@ -26,9 +26,7 @@ class TrainerConfig(Settings):
     target_update_every: int = Field(
         1, ge=1, description="Optimizer steps between target updates; with `tau` 1, hard copies."
     )
-    lookahead: int = Field(
-        0, ge=0, le=limits.LOOKAHEAD, strict=True, description="How many batches fill `batch.following`, up to 256."
-    )
+    lookahead: int = Field(0, strict=True, description="How many batches fill `batch.following`, up to 256.")
     reward_boost: dict[Name, float] = Field({}, description="Added to each named action's reward, in training only.")
     bcq_threshold: float = Field(
         0.0, ge=0, le=1, description="Drop actions that the logs make this unlikely, beside the likeliest."
@@ -47,6 +45,14 @@ class TrainerConfig(Settings):
         10.0, gt=0, description="Gradients are clipped to this norm; `null` for no clipping."
     )
     accumulate: int = Field(1, ge=1, description="Micro-batches of `run.batch_size` rows in one optimizer step.")
+
+    @field_validator("lookahead")
+    @classmethod
+    def _within_limit(cls, lookahead: int) -> int:
+        """A subclass that sets another default keeps a validator, but would lose a field's bounds."""
+        if not 0 <= lookahead <= limits.LOOKAHEAD:
+            raise ValueError(f"it must be from 0 to {limits.LOOKAHEAD}, not {lookahead}.")
+        return lookahead
 
     def cql_weight_for(self, untried_share: float) -> float:
         """The weight for logs that leave `untried_share` of the actions untried: by default, enough to sink those."""

@@ -133,18 +133,21 @@ def test_a_launch_midway_is_no_fault_unless_it_beats_the_policy(run):
 
 
 def test_it_says_what_it_could_not_check(run):
-    states = customers(1)
-    for found, cause in [
-        (rlcore.monitor(run, served(run.policy.with_epsilon(0), states), epsilon=0), "does not explore"),
-        (rlcore.monitor(run, served(run.policy, states).drop(columns="propensity")), "no propensities"),
-        (rlcore.monitor(run, served(run.policy, states[:120])), "too few explored"),
-    ]:
-        assert codes(found) == {"not_checked": False} and cause in found.findings[0].message
-        assert found.detectable_loss is None and found.periods[0].advantage is None
+    found = rlcore.monitor(run, served(run.policy.with_epsilon(0), customers(1)), epsilon=0)
+    assert codes(found) == {"not_checked": False} and "does not explore" in found.findings[0].message
+    assert found.detectable_loss is None and found.periods[0].advantage is None
+    assert str(found).startswith("Status: ok, but not all could be checked")
+
+    logs = served(run.policy, customers(1, rows=500))
+    found = rlcore.monitor(run, logs.assign(reward=logs.reward + np.random.default_rng(0).normal(0, 2, 500)))
+    assert codes(found) == {"not_checked": False} and "whole advantage" in found.findings[0].message
 
 
 def test_logs_that_it_cannot_use_are_refused(run):
     logs = served(run.policy, customers(1))
+    for wrong, message in [(logs.drop(columns="propensity"), "no propensities"), (logs[:120], "explored decisions")]:
+        with pytest.raises(rlcore.DataError, match=message):
+            rlcore.monitor(run, wrong)
     for wrong, message in [(logs[:50], "needs 100"), (logs.drop(columns="x"), "'x'"), (logs[:0], "no rows")]:
         with pytest.raises(rlcore.DataError, match=message):
             rlcore.monitor(run, wrong)
@@ -183,6 +186,8 @@ def test_rows_whose_rewards_are_still_to_come_check_the_server_alone():
     assert not found.findings and found.periods[-1].decisions == 2000 and found.periods[-1].reward is None
     broken = logs.assign(action=logs.action.where(logs.week < 2, "none"))
     assert "From 2026-03-16" in rlcore.monitor(run, broken).findings[0].message
+    assert codes(rlcore.monitor(run, logs[logs.week == 2])) == {"not_checked": False}
+    assert rlcore.monitor(run, broken[logs.week == 2]).status == "alarm"
 
 
 @pytest.mark.parametrize("trainer", ["dqn", "parametric_dqn"])

@@ -103,7 +103,8 @@ class Steady(DQNTrainer):
 def test_the_best_mean_wins_and_not_the_luckiest_trial(seeds, counts):
     config = rlcore.Config.load(offers_config(offers(600)), QUICK | {"run.steps": 40, "trainer.lr": 0.03})
     found = rlcore.sweep(config, {"trainer.type": [Lucky, Steady], "run.seed": seeds}, evaluators={"right": accuracy})
-    lucky, steady = found.to_dict()["settings"]
+    lucky, steady = json.loads(json.dumps(found.to_dict()))["settings"]
+    assert steady["settings"]["trainer.type"].endswith(":Steady")
     assert found.trials[0].value > found.best.value and found.best.settings["trainer.type"] is Steady
     assert (lucky["seeds"], lucky["failed"]) == counts and steady["right"]["value"] == pytest.approx(0.5, abs=0.15)
     assert (lucky["value"]["low"] is None) == (counts[0] == 1) and not found.clear

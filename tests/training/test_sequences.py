@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import rlcore
+from examples.retrace import RetraceTrainer
 from tests.helpers import NO_SPLIT, QUICK, QUICK_ENSEMBLE, catalogue, experiment, offers, offers_config
 
 GAMMA = 0.9
@@ -85,6 +86,12 @@ def test_unused_they_cost_nothing():
 def test_a_wrong_lookahead_is_refused(lookahead):
     with pytest.raises(rlcore.ConfigError, match=r"trainer\.lookahead"):
         experiment(config_of(episodes(), lookahead=lookahead))
+
+
+@pytest.mark.parametrize("lookahead", [-1, 257])
+def test_a_subclass_with_another_default_keeps_the_limit(lookahead):
+    with pytest.raises(rlcore.ConfigError, match=r"trainer\.lookahead: it must be from 0 to 256"):
+        experiment(config_of(episodes(), lookahead=lookahead), {"trainer.type": RetraceTrainer})
 
 
 @pytest.mark.parametrize("quick", [QUICK, QUICK_ENSEMBLE], ids=["mlp", "ensemble"])

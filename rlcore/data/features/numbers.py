@@ -26,6 +26,8 @@ def read_finite(rows: pa.RecordBatch, name: str, role: str, report: Report) -> N
     numbers, readable = read_numbers(rows, name, role, report)
     finite, fits = np.isfinite(numbers), np.abs(numbers) <= FLOAT32_MAX
     fix = "use a finite number: 0 where nothing happened."
+    if role == "a reward":
+        fix += " If the latest rewards have not arrived yet, set data.reward_complete_after instead."
     report(readable & ~finite, name, f"{role} that is NaN, missing or infinite", fix)
     report(
         finite & ~fits, name, f"{role} that is too large", "correct these values, or give the column in larger units."

@@ -89,15 +89,13 @@ class EpisodeCutter:
 
     def write(self, out: ArrayWriter) -> None:
         episodes = padded = 0
-        has_test_rows = has_finished_rows = False
+        has_test_rows = self.has_finished_rows = False
         for window in self._windows(self._reporter):
             out.append(**window.arrays, training=window.training)
             episodes = window.episodes
             padded += window.padded
             has_test_rows |= bool((window.arrays["split"] == flags.SPLITS.index("test")).any())
-            has_finished_rows |= bool((window.arrays["split"] != UNFINISHED).any())
-        if not has_finished_rows:
-            raise DataError("data.reward_complete_after is longer than the logs, so no row's reward is complete yet.")
+            self.has_finished_rows |= bool((window.arrays["split"] != UNFINISHED).any())
         if padded >= max(_PADDED_SHARE * (episodes - padded), 2):
             self.warnings.append(
                 f"{padded:,} ids end with a lone row of reward 0 after a flagged one, and each such row counts as a "

@@ -222,6 +222,8 @@ class _Attempt:
         self.cutter = EpisodeCutter(self.rows, self.config, problems, masks=bool(self.survey.flags))
         with ArrayWriter(scratch) as out:
             self.cutter.write(out)
+        if not (self.cutter.has_finished_rows or self.options.keep_unfinished):
+            raise DataError("data.reward_complete_after is longer than the logs, so no row's reward is complete yet.")
         self.episodes, self.warnings = open_arrays(scratch), list(self.cutter.warnings)
         self.codec, items = self._codec(problems)
         self.adjustment_encoder = fit_adjustments(self.rows, self._training_rows, self.config, self.roles)

@@ -95,6 +95,8 @@ def _support(case: Case) -> Iterator[Diagnosis]:
         yield Diagnosis("unsupported_choices", message.strip())
         return
     usual = "Log more episodes or more exploration, or keep the policy nearer to the logs with trainer.bcq_threshold."
+    if case.models.store.description.where:
+        usual = f"Check that evaluation.where selects the rows that explored those choices. {usual}"
     yield Diagnosis("unsupported_choices", f"{message}. {advice or usual}", Doubt.VALUE)
 
 

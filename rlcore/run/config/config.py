@@ -88,7 +88,9 @@ class RunConfig(Settings):
     validate_every: int | None = Field(None, ge=1, description="Steps between validations; by default, a tenth.")
     select: Literal["best", "last"] = Field("best", description="The weights to ship: `best` or `last`.")
     patience: int | None = Field(None, ge=1, description="Stop after this many validations without a better estimate.")
-    evaluate: bool = Field(True, description="`false` skips estimates of value, the verdict and the report.")
+    evaluate: bool = Field(
+        True, description="`false` skips value estimates, the verdict and the report, except in a sweep."
+    )
     init_from: PathText | None = Field(None, description="An earlier run whose weights to start from.")
     update_labels: bool = Field(
         False, description="With `init_from`, actions and labels follow the new logs; by default true there."

@@ -224,7 +224,7 @@ def _plan(validation: _Validation | None) -> tuple[int, bool]:
 def _announce_duration(trainer: Trainer, length: int, seconds_per_step: float) -> None:
     def until(step: int) -> str:
         seconds = (step - trainer.steps_done) * seconds_per_step
-        return f"{seconds / 60:,.0f} minutes" if seconds > 90 else f"{seconds:.0f} seconds"
+        return f"{seconds / 60:,.0f} minutes" if seconds > 90 else f"{max(seconds, 2):.0f} seconds"
 
     longest = trainer.task.length_after(trainer.task.max_steps)
     at_most = f", or up to {until(longest)} if the held-out error keeps falling" if longest > length else ""

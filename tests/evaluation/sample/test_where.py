@@ -77,3 +77,15 @@ def test_training_uses_every_row_and_a_resume_may_add_the_setting(split):
 def test_a_selection_that_cannot_be_meant_is_refused(where, error):
     with pytest.raises(rlcore.Error, match=error):
         rlcore.check(config(partly_explored(), where))
+
+
+def test_check_notices_a_selection_that_leaves_out_a_launched_action():
+    random = np.random.default_rng(0)
+    actions = [*random.choice(["none", "mail"], 300), *random.choice(["none", "gift"], 300)]
+    logs = pd.DataFrame(
+        {"action": actions, "reward": random.normal(size=600), "logger": ["trial"] * 300 + ["live"] * 300}
+    )
+    data = {"path": logs, "features": [], "action": "action", "reward": "reward", "propensity": 0.5}
+    for loggers, is_warned_of in [(["trial"], True), (["trial", "live"], False)]:
+        warnings = rlcore.check({"data": data, "evaluation": {"where": {"logger": loggers}}})["warnings"]
+        assert any("no row that took 'gift'" in each for each in warnings) == is_warned_of

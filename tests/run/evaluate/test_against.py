@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -78,3 +79,20 @@ def test_runs_that_cannot_be_compared_are_refused():
     for message, other in others.items():
         with pytest.raises(rlcore.Error, match=message):
             rlcore.evaluate(run, against=other)
+
+
+@pytest.mark.slow
+def test_rows_that_moved_are_left_out_whether_or_not_their_rewards_were_restated():
+    """Were only the rows that still match left out, those of reward 0 would go, and every value would rise."""
+    random = np.random.default_rng(0)
+    logs = pd.DataFrame({"x": random.normal(size=3000), "action": random.choice(["a", "b"], 3000)})
+    logs["reward"] = 10.0 * (random.random(3000) < 0.3)
+
+    def fitted(name, logs):
+        data = {"path": logs, "features": ["x"], "action": "action", "reward": "reward", "propensity": 0.5}
+        return rlcore.train({"data": data | {"split": {"test": 0.4}}}, QUICK | {"run.dir": name})
+
+    live, window = fitted("live", logs), logs[300:]
+    same = rlcore.evaluate(fitted("same", window), against=live)
+    restated = rlcore.evaluate(fitted("restated", window.assign(reward=0.9 * window.reward)), against=live)
+    assert restated.episodes == same.episodes and restated.logged.value == pytest.approx(0.9 * same.logged.value)
