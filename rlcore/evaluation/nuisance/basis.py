@@ -47,7 +47,7 @@ class StateBasis:
         self._network, self._covariates = network, covariates
         first = covariates.history_columns.start
         self._averages = slice(first, covariates.summaries.shape[1] if with_history else first)
-        inputs = covariates(rows, stationary=True)
+        inputs = covariates(rows, with_clock=False)
         self._components = Components.of(network.states(inputs), _COMPONENTS)
         self.clock_columns = 1 + self._clock(rows).shape[1]
         self.leading = self.clock_columns + inputs[:, self._averages].shape[1] + _LEADING
@@ -60,7 +60,7 @@ class StateBasis:
 
     def __call__(self, rows: Indices, stationary: bool) -> Tensor:
         """[rows, F]. The network is never shown the clock here, since its horizon need not be that of these rows."""
-        inputs = self._covariates(rows, stationary=True)
+        inputs = self._covariates.stationary(rows) if stationary else self._covariates(rows, with_clock=False)
         constant, components = self._components(self._network.states(inputs)).tensor_split([1], 1)
         summaries = 0.5 * torch.cat([self._clock(rows) * (not stationary), inputs[:, self._averages]], 1)
         return torch.cat([constant, summaries, components, self._encoded(inputs) - self._mean_encoding], 1)

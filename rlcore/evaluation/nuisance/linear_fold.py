@@ -67,7 +67,8 @@ class LinearFold:
         features, queries = [], []
         for piece in pieces(rows):
             features.append(self._basis(piece, stationary) if self._basis else torch.empty(len(piece), 0))
-            queries.append(self.network.outcome_queries(self.network.states(self._covariates(piece, stationary))))
+            inputs = self._covariates.stationary(piece) if stationary else self._covariates(piece)
+            queries.append(self.network.outcome_queries(self.network.states(inputs)))
         time_left = torch.from_numpy(self._covariates.time_left[rows, : 0 if stationary else 1])
         actions = self.network.actions(self._covariates.items[rows])
         return States(rows, torch.cat(features), time_left, torch.cat(queries), actions)

@@ -15,6 +15,7 @@ from rlcore.evaluation.arrays import Indices, standardised
 from rlcore.evaluation.sample.episodes import Episodes
 
 _EARLIER_ROWS, _MEMORIES = 3, (0.6, 0.85)
+_STEPS_TO_FILL_THE_HISTORY = 1 / (1 - max(_MEMORIES))
 _ACTION_TRAITS = 6  # the commonest actions, or an item's first numbers
 
 
@@ -52,14 +53,21 @@ class Covariates:
     def id_columns(self) -> list[int]:
         return [self.layout.numbers + column - self._encoded[0][1].numbers for column in episode_ids(self.store)]
 
-    def __call__(self, rows: Indices, stationary: bool = False) -> Tensor:
-        """[rows, width]. With `stationary`, every row is taken to lie in the middle of a long episode."""
+    def __call__(self, rows: Indices, with_clock: bool = True) -> Tensor:
+        """[rows, width]"""
         parts = [(array[self.logged.rows[rows]], layout.numbers) for array, layout in self._encoded]
         numbers = [states[:, :count] for states, count in parts]
         labels = [states[:, count:] for states, count in parts]
         inputs = np.hstack([self.summaries[rows], self._recent(rows), *numbers, *labels])
-        inputs[:, : self._clock.shape[1]] *= not stationary
+        inputs[:, : self._clock.shape[1]] *= with_clock
         return torch.from_numpy(inputs)
+
+    def stationary(self, rows: Indices) -> Tensor:
+        """As if every row lay in the middle of a long episode. In short ones, the history would give away the step."""
+        inputs = self(rows, with_clock=False)
+        if self.logged.step.max() < _STEPS_TO_FILL_THE_HISTORY:
+            inputs[:, self.history_columns] = 0
+        return inputs
 
     @cached_property
     def summaries(self) -> NDArray[np.float32]:

@@ -1,5 +1,7 @@
 """`evaluation.where`, on logs of which a part followed a rule that never explored."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,3 +91,18 @@ def test_check_notices_a_selection_that_leaves_out_a_launched_action():
     for loggers, is_warned_of in [(["trial"], True), (["trial", "live"], False)]:
         warnings = rlcore.check({"data": data, "evaluation": {"where": {"logger": loggers}}})["warnings"]
         assert any("no row that took 'gift'" in each for each in warnings) == is_warned_of
+
+
+@pytest.mark.slow
+def test_a_short_stretch_after_a_fall_in_rewards_is_extrapolated_soundly():
+    """Treatment pays 0.3 at every step. Customers differ for good, so the models read their earlier rewards."""
+    random, week = np.random.default_rng(0), np.tile(np.arange(12), 3000)
+    logs = pd.DataFrame({"id": np.arange(len(week)) // 12, "week": week, "age": random.normal(size=len(week))})
+    logs = logs.assign(score=0, treatment=random.integers(2, size=len(week)), propensity=0.5)
+    level = random.normal(5, 0.5, 3000)[logs.id] - 0.3 * week
+    logs["reward"] = random.normal(level + 0.3 * logs.treatment)
+    data = {"episode": "id", "order": "week", "episode_end": "truncated", "split": {"test": 0.5}}
+    settings = config(logs, {"week": [8, 9, 10, 11]}, **data)
+    run = rlcore.train(settings | {"gamma": 0.9}, JUDGED | {"run.steps": 200, "trainer.lr": 0.02})
+    later = float(re.search(r"add about (\S+) to", message(run.evaluation, "short_horizon"))[1])
+    assert run.evaluation.verdict == "better" and later == pytest.approx(0.15 * 0.9**4 / 0.1, rel=0.5)
