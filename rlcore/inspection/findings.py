@@ -25,7 +25,7 @@ from rlcore.inspection.exploration import unexplored_rows, unjudged_actions
 from rlcore.inspection.faults import faults_of
 from rlcore.inspection.markov_test import ACTION, REWARD, find_dependence
 from rlcore.inspection.periods import changed_action
-from rlcore.inspection.variables import Indices, Variable, by_frequency, own_features, variables_of
+from rlcore.inspection.variables import CELLS, Indices, Variable, by_frequency, own_features, variables_of
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 2_000
 _VALUES_IF_THOROUGH, _VALUES_IF_QUICK = 2**21, 2**18  # in the sample
@@ -34,6 +34,7 @@ _CHANCE = 0.002  # that any feature of clean logs is called imbalanced
 _STAYING = 0.85  # the least mean propensity of an action that seldom changes
 _SENTENCE, _MANY_LABELS = 3, 100  # words, and labels: so many of so long a text are no categories
 _LISTS_FOR_EACH_ITEM = 2
+_LONG_EPISODE, _NOISY_END = 20, 10  # steps, and times the rewards' variance
 _GIVES_AWAY = "gives away the reward."
 _REMOVE = "If it was not known before the decision, remove it from {key}: it can make a useless policy look better."
 
@@ -69,7 +70,9 @@ def findings(store: Store, action_counts: Indices, is_thorough: bool) -> list[st
         if not any(fault.missing_rewards for fault in faults):
             found += _effect_changed(store, rows[draws], episode[draws], decisions, rewards.take(draws))
 
-    leaking = list(_leaks("data.features", own_features(store, rows, _MOST_VARIABLES), rewards, decisions, draws))
+    features = own_features(store, rows, _MOST_VARIABLES)
+    found += _hidden_time_limit(store, rows, rows - store.episode_start[episode], features)
+    leaking = list(_leaks("data.features", features, rewards, decisions, draws))
     if store.adjustments is not None and store.description.adjustment_encoder:
         adjustments = variables_of(store.description.adjustment_encoder, store.adjustments[rows], _MOST_VARIABLES)
         leaking += _leaks("data.adjust_for", adjustments, rewards, decisions, draws)
@@ -157,6 +160,22 @@ def _effect_changed(
             f"What action {label!r} does has changed over time, by more than noise or a season explains. A policy "
             "that is learned from all of these logs may suit the past. Let old rows count less with data.half_life, "
             "or leave them out, and judge it on the latest rows with data.split.test_from."
+        )
+
+
+def _hidden_time_limit(store: Store, rows: Indices, step: Indices, features: list[Variable]) -> Iterator[str]:
+    """An end that the state cannot foresee adds a variance of about mean reward^2 * length to the targets."""
+    length, reward = step.max() + 1, store.outcomes[rows, 0]
+    ends = step[flags.has(store.flags[rows], flags.TERMINAL)]
+    is_limit = length >= _LONG_EPISODE and 2 * (ends == length - 1).sum() > len(ends)
+    if not is_limit or reward.mean() ** 2 * length < _NOISY_END * reward.var():
+        return
+    guesses = ((np.bincount(each.cell, step, CELLS) / each.sizes.clip(min=1))[each.cell] for each in features)
+    if all(guess.var() < step.var() / 2 for guess in guesses):
+        yield (
+            f"Most episodes end after exactly {length} steps, and no feature counts them. To the learner that end is "
+            "noise, which can hide what the actions do. Add the step to data.features, or mark those rows as "
+            "truncated if the episodes could have gone on."
         )
 
 

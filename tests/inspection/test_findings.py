@@ -171,3 +171,12 @@ def test_ids_that_come_back_are_no_padding():
     logs = visits(steps=6).assign(done=lambda logs: logs.step % 3 == 2)
     assert warnings(logs, **EPISODES) == []
     assert "look like padding" in only_warning(logs.assign(done=logs.step >= 2), **EPISODES)
+
+
+def test_a_time_limit_that_no_feature_counts():
+    logs = trial()[:2000].assign(user=np.arange(2000) // 40, step=np.arange(2000) % 40)
+    logs = logs.assign(done=logs.step == 39, reward=logs.reward + 5)
+    assert "exactly 40 steps" in only_warning(logs, **EPISODES)
+    assert not warnings(logs, **EPISODES, features=["age", "score", "step"])
+    assert not warnings(logs.assign(done=False), **EPISODES)
+    assert not warnings(logs.assign(reward=logs.reward - logs.reward.mean()), **EPISODES)
