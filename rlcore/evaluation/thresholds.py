@@ -35,6 +35,7 @@ MARKOV_ERRORS = 3.0
 # Where states do not recur, values and visits are only approximated. In the calibration benchmark, errors are then up
 # to this many times what sampling explains, and about this share of the weights' correction to the model is wrong.
 APPROXIMATION_FACTOR = 1.2
+TIMED_APPROXIMATION_FACTOR = 1.8  # where actions set the pace, and so how many steps the horizon holds
 CORRECTION_ERROR = 0.33
 # The bias allowed in an action's share once deployed, in standard deviations for each unit of total variation between
 # the shares in the policy's own states and in the logged ones. It is tuned on benchmarks/rollout.

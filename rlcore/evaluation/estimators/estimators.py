@@ -11,7 +11,7 @@ from rlcore.evaluation.arrays import Floats, Indices, weighted_mean
 from rlcore.evaluation.estimators.weights import CumulativeWeights
 from rlcore.evaluation.sample.episodes import Episodes
 from rlcore.evaluation.scores import Scores, clustered_error, effective_size, reweighted
-from rlcore.evaluation.thresholds import APPROXIMATION_FACTOR, CORRECTION_ERROR
+from rlcore.evaluation.thresholds import APPROXIMATION_FACTOR, CORRECTION_ERROR, TIMED_APPROXIMATION_FACTOR
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,8 @@ def marginalised_dr(t: Terms) -> Scores:
     if not t.marginal.is_approximate:
         return scores
     possible_bias = CORRECTION_ERROR * float(weighted_mean(correction, logged.episode_weight))
-    return replace(scores, error_factor=APPROXIMATION_FACTOR, possible_bias=possible_bias)
+    factor = TIMED_APPROXIMATION_FACTOR if logged.is_timed else APPROXIMATION_FACTOR
+    return replace(scores, error_factor=factor, possible_bias=possible_bias)
 
 
 @dataclass(frozen=True)
