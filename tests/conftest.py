@@ -13,6 +13,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that was imported
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +37,13 @@ def blank_charts(request, monkeypatch):
 def hasty_evaluator(monkeypatch):
     """For tests of what surrounds a verdict and not of its numbers: the evaluator's networks take only a few steps."""
     monkeypatch.setattr("rlcore.evaluation.nuisance.representation._MOST_STEPS", 8)
+
+
+@pytest.fixture
+def hasty_costs(monkeypatch):
+    """A budget's network takes the default number of steps, whatever `run.steps` is. This makes that number small."""
+    for name in ("_FEWEST_STEPS", "_FEWEST_SEQUENTIAL_STEPS", "_MOST_STEPS"):
+        monkeypatch.setattr(f"rlcore.run.config.from_logs.{name}", 60)
 
 
 @pytest.fixture

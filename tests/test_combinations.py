@@ -153,7 +153,7 @@ def onnx_answers(session, policy, logs, allowed):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("hasty_evaluator")
+@pytest.mark.usefixtures("hasty_evaluator", "hasty_costs")
 @pytest.mark.parametrize("chosen", [as_parameter(*each) for each in enumerate(covering_every_pair())])
 def test_it_trains_resumes_is_judged_and_serves_one_answer(chosen, cli):
     logs, labels = logs_for(chosen)

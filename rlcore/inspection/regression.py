@@ -32,7 +32,8 @@ def predictions_by_half(inputs: Inputs, target: Floats, half: Indices, weight: F
         trees = HistGradientBoostingRegressor(
             learning_rate=0.3, max_iter=60, max_leaf_nodes=16, early_stopping=True, n_iter_no_change=4, random_state=0
         )
-        trees.fit(matrix, target[rows] - ridge.predict(matrix), weight[rows])
+        unequal = weight[rows] if np.ptp(weight[rows]) else None  # any weights make the trees' binning far slower
+        trees.fit(matrix, target[rows] - ridge.predict(matrix), unequal)
         parts = (inputs(everything[part]) for part in chunks(len(target), at_once))
         return np.concatenate([ridge.predict(part) + trees.predict(part) for part in parts])
 

@@ -33,7 +33,7 @@ def config(kind, logs, labels="abc", **data):
         "gamma": 0.5,
         "trainer": {"type": kind, "lr": 0.02, "tau": 0.1},
         "network": {"hidden": [16]},
-        "run": {"steps": 500, "batch_size": 90, "evaluate": False},
+        "run": {"steps": 400, "batch_size": 90, "evaluate": False},
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -60,6 +61,11 @@ class Entry:
 
 
 def render_template(name: str, /, **values: Any) -> str:
+    return _environment().get_template(name).render(charts=charts, **values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -72,7 +78,7 @@ def render_template(name: str, /, **values: Any) -> str:
     environment.filters["known"] = lambda estimates: {
         name: estimate for name, estimate in estimates.items() if estimate
     }
-    return environment.get_template(name).render(charts=charts, **values)
+    return environment
 
 
 def render(entries: Sequence[Entry]) -> str:

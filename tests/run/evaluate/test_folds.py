@@ -83,7 +83,7 @@ def test_bad_folds_are_refused(split):
 
 @pytest.mark.slow
 def test_a_changed_limit_only_calibrates_the_folds_again_and_until_then_they_judge_nothing(
-    monkeypatch, hasty_evaluator
+    monkeypatch, hasty_evaluator, hasty_costs
 ):
     logs = offers().append_column("cost", pa.array(1.0 * (offers()["action"].to_numpy() == "b")))
     config = offers_config(logs, metrics=["cost"]) | {"policy": {"max_share": {"b": 0.9}, "budget": {"cost": 3}}}
