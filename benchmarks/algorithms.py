@@ -37,7 +37,7 @@ def ours(name: str, seeds: list[int], steps: int, jobs: int) -> Iterator[list[st
     config["network"] = {"type": "mlp"}
     config["run"] = {"dir": WORK / "algorithms" / f"{name}-{steps}", "steps": steps, "batch_size": _BATCH_SIZE}
     config["run"] |= {"validate_every": steps // _POINTS, "evaluate": False, "select": "last"}
-    grid = {"trainer.type": TRAINERS, "run.seed": seeds}
+    grid: dict[str, list] = {"trainer.type": TRAINERS, "run.seed": seeds}
     evaluators = {_TAG: partial(mean_return, task, episodes=_EPISODES)}
     for setting in rlcore.sweep(config, grid, evaluators=evaluators, jobs=jobs, resume=True).settings:
         speeds = [read_scalars(trial.dir / "tensorboard")["train/rows_per_second"] for trial in setting.finished]

@@ -57,7 +57,8 @@ def control(
     seeds: list[int],
 ) -> list[tuple[float, float]]:
     """For each seed, the mean online return and the seconds of training, with settings like those of rlcore's `mlp`."""
-    loaded, world = np.load(logs), gymnasium.make(environment, max_episode_steps=most_steps)
+    loaded = np.load(logs)
+    world: Any = gymnasium.make(environment, max_episode_steps=most_steps)
     dataset = _dataset(loaded, loaded["state"].astype(np.float32), int(world.action_space.n))
 
     def online_return(learner: Any, seed: int) -> float:

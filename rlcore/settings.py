@@ -3,11 +3,13 @@
 import datetime
 import re
 import typing
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
 
 from rlcore.errors import ConfigError, suggestion
+
+T = TypeVar("T")
 
 
 class Settings(pydantic.BaseModel):
@@ -108,4 +110,5 @@ def _duration(value: Any) -> Any:
 Name = Annotated[str, pydantic.BeforeValidator(_text)]
 Names = Annotated[list[Name], pydantic.BeforeValidator(_listed)]
 Values = Annotated[list[Name | None], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
+ByName = Annotated[dict[Name, T], pydantic.BeforeValidator(lambda value: {} if value is None else value)]
 Duration = Annotated[str | float, pydantic.BeforeValidator(_duration)]

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from rlcore.settings import Name, Names, Settings, Values
+from rlcore.settings import ByName, Names, Settings, Values
 
 
 class EvaluationConfig(Settings):
@@ -15,6 +15,6 @@ class EvaluationConfig(Settings):
     tree_columns: Names = Field(
         [], description="The only columns that the report's tree may ask about; by default, the features."
     )
-    where: dict[Name, Values] = Field(
+    where: ByName[Values] = Field(
         {}, description="Judge only the rows with one of these values: `{logger: [uniform]}`. Training uses all."
     )

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from rlcore.settings import Name, Settings
+from rlcore.settings import ByName, Settings
 
 
 class PolicyConfig(Settings):
@@ -17,17 +17,12 @@ class PolicyConfig(Settings):
     epsilon: float = Field(
         0.0, ge=0, le=1, description="This share of choices is uniform over the actions that the policy may take."
     )
-    max_share: dict[Name, Annotated[float, Field(ge=0, le=1)]] = Field(
+    max_share: ByName[Annotated[float, Field(ge=0, le=1)]] = Field(
         {}, description="By action, its largest share of the decisions that the policy makes once it is deployed."
     )
-    budget: dict[Name, float | Literal["logged"]] = Field(
+    budget: ByName[float | Literal["logged"]] = Field(
         {}, description="By metric, the most that its value may be; `logged` is its value under the logging policy."
     )
-
-    @field_validator("max_share", "budget", mode="before")
-    @classmethod
-    def _none_is_no_limit(cls, value: Any) -> Any:
-        return {} if value is None else value
 
     @field_validator("budget", mode="before")
     @classmethod

@@ -66,6 +66,11 @@ def test_training_uses_every_row_and_a_resume_may_add_the_setting(split):
     assert rlcore.evaluate(selected, against=other).episodes <= selected.evaluation.episodes
 
 
+def test_null_lifts_the_selection():
+    selecting = config(partly_explored(), {"logger": ["uniform"]})
+    assert rlcore.Config.load(selecting, ["evaluation.where=null"]).evaluation.where == {}
+
+
 @pytest.mark.parametrize(
     ("where", "error"),
     [
