@@ -15,6 +15,7 @@ from rlcore.networks.readouts import item_at, score_candidates
 _ITEM_WIDTH, _ITEM_EMBEDDING = 16, 8
 _INITIAL_WEIGHT = 0.05
 _MOST_FEATURES = 256
+_FEW_OUTPUTS = 64  # up to which a product with transposed inputs is up to ten times slower than transposing its result
 
 
 class ActionMembers(nn.Module):
@@ -61,7 +62,11 @@ class ActionMembers(nn.Module):
         if shares is not None:
             weight, bias = weight * shares.view(-1, 1, 1, 1), bias * shares.view(-1, 1, 1)
         joined = weight.permute(1, 2, 0, 3).reshape(self.actions * self.size, -1)
-        outputs = F.linear(hidden.flatten(0, 1).T, joined, bias.sum(0).flatten())
+        inputs, bias = hidden.flatten(0, 1), bias.sum(0).flatten()
+        if len(joined) <= _FEW_OUTPUTS:
+            outputs = torch.addmm(bias[:, None], joined, inputs).T.contiguous()
+        else:
+            outputs = F.linear(inputs.T, joined, bias)
         return outputs.view(-1, self.actions, self.size)
 
     def each(self, hidden: Tensor, state: State) -> Tensor:
