@@ -1,6 +1,6 @@
 """What users would otherwise use. Each trains on 90% of the episodes, and stops early or is tuned on the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from rlcore.data import values
 _ROUNDS, _CQL_STEPS = 20, 3_000
 _TREES = {"learning_rate": 0.05, "num_leaves": 15, "max_bin": 63, "verbosity": -1, "num_threads": 1}
 _LARGE_LOGS, _TREES_FOR_LARGE_LOGS = 500_000, {"learning_rate": 0.15, "num_leaves": 127}
+_LEAF_ROWS = (20, 50)  # the fewest in a leaf: LightGBM's default, and one that suits noisy rewards
 _LABELS_FOR_TREES = 300  # the commonest in a list
 _ALPHAS, _MOST_RIDGE_VALUES = 10.0 ** np.arange(6), 2**25
 QValues = Callable[[slice], np.ndarray]  # [rows, actions], for some of the states
@@ -101,28 +102,31 @@ def _as_numbers(frame: pd.DataFrame) -> sparse.csr_matrix:
     return sparse.hstack([sparse.csr_matrix(np.hstack([constant, standardised])), *one_hot], "csr")
 
 
-def boost(inputs: pd.DataFrame, target: np.ndarray, training: np.ndarray, held_out: np.ndarray) -> lightgbm.Booster:
+def boost(
+    inputs: pd.DataFrame, target: np.ndarray, training: np.ndarray, held_out: np.ndarray, leaf_rows: int = 20
+) -> lightgbm.Booster:
     data = lightgbm.Dataset(inputs[training], target[training])
     watched = [data.create_valid(inputs[held_out], target[held_out])]
-    settings = _TREES | (_TREES_FOR_LARGE_LOGS if len(target) > _LARGE_LOGS else {})
+    settings = _TREES | {"min_data_in_leaf": leaf_rows} | (_TREES_FOR_LARGE_LOGS if len(target) > _LARGE_LOGS else {})
     return lightgbm.train(settings, data, 1000, watched, callbacks=[lightgbm.early_stopping(20, verbose=False)])
 
 
-def _one_model(logs: _Logs, target: np.ndarray) -> QValues:
+def _one_model(logs: _Logs, target: np.ndarray, leaf_rows: int) -> QValues:
     def pairs(rows: slice, action: np.ndarray | int) -> pd.DataFrame:
         states = logs.states[rows].reset_index(drop=True)
         return states.join(logs.items.iloc[np.broadcast_to(action, len(states))].reset_index(drop=True))
 
-    model = boost(pairs(slice(len(target)), logs.rows.action.to_numpy()), target, logs.training, logs.validation)
+    inputs = pairs(slice(len(target)), logs.rows.action.to_numpy())
+    model = boost(inputs, target, logs.training, logs.validation, leaf_rows)
     return lambda rows: np.column_stack([model.predict(pairs(rows, action)) for action in range(len(logs.items))])
 
 
-def _model_for_each_action(logs: _Logs, target: np.ndarray) -> QValues:
+def _model_for_each_action(logs: _Logs, target: np.ndarray, leaf_rows: int = 20) -> QValues:
     taken = [logs.rows.action.to_numpy() == action for action in range(len(logs.items))]
     if not all((logs.training & rows).sum() > 1 and (logs.validation & rows).any() for rows in taken):
-        return _one_model(logs, target)
+        return _one_model(logs, target, leaf_rows)
     inputs = logs.states[: len(target)]
-    models = [boost(inputs, target, logs.training & rows, logs.validation & rows) for rows in taken]
+    models = [boost(inputs, target, logs.training & rows, logs.validation & rows, leaf_rows) for rows in taken]
     return lambda rows: np.column_stack([model.predict(logs.states[rows]) for model in models])
 
 
@@ -157,14 +161,15 @@ def _iterate(logs: _Logs, regress: Callable[[_Logs, np.ndarray], QValues]) -> QV
     return q_values
 
 
-def _best_score(logs: _Logs, forms: list[Callable[[_Logs, np.ndarray], QValues]]) -> float:
+def _best_score(logs: _Logs, forms: Sequence[Callable[[_Logs, np.ndarray], QValues]]) -> float:
     """The truth picks the best form."""
     return max(logs.score(_iterate(logs, form)(slice(len(logs.rows), None))) for form in forms)
 
 
 def boosted_trees(problem: Problem, table: pa.Table) -> float:
     """LightGBM (Ke et al., 2017), as one model or one for each action."""
-    return _best_score(_Logs.of(problem, table), [_one_model, _model_for_each_action])
+    forms = [partial(form, leaf_rows=rows) for form in (_one_model, _model_for_each_action) for rows in _LEAF_ROWS]
+    return _best_score(_Logs.of(problem, table), forms)
 
 
 def ridge_regression(problem: Problem, table: pa.Table) -> float:
