@@ -39,7 +39,7 @@ TIMED_APPROXIMATION_FACTOR = 1.8  # where actions set the pace, and so how many 
 CORRECTION_ERROR = 0.33
 # The bias allowed in an action's share once deployed, in standard deviations for each unit of total variation between
 # the shares in the policy's own states and in the logged ones. It is tuned on benchmarks/rollout.
-SHIFT_ERROR = 0.1
+SHIFT_ERROR = 0.2
 # The weights balance episodes' histories where knowing those makes held-out predictions better by this much.
 HISTORY_ERRORS = 2.0
 
