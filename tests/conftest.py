@@ -13,7 +13,6 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that was imported
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -50,8 +50,7 @@ def bandit(trainer, **columns):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*VARIANTS, "iqn"])
 def test_it_keeps_the_rules(name):
-    settings = {"members": 2} if name == "pessimistic" else {}
-    check_trainer(type(experiment(config_of(name), QUICK).trainer()), settings)
+    check_trainer(type(experiment(config_of(name), QUICK).trainer()))
 
 
 @pytest.mark.slow

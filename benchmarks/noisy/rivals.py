@@ -20,7 +20,7 @@ from rlcore.data import values
 _ROUNDS, _CQL_STEPS = 20, 3_000
 _TREES = {"learning_rate": 0.05, "num_leaves": 15, "max_bin": 63, "verbosity": -1, "num_threads": 1}
 _LARGE_LOGS, _TREES_FOR_LARGE_LOGS = 500_000, {"learning_rate": 0.15, "num_leaves": 127}
-_LEAF_ROWS = (20, 50)  # the fewest in a leaf: LightGBM's default, and one that suits noisy rewards
+_LEAF_ROWS, _LEAF_ROWS_FOR_NOISE = 20, 50  # the fewest in a leaf; the first is LightGBM's default
 _LABELS_FOR_TREES = 300  # the commonest in a list
 _ALPHAS, _MOST_RIDGE_VALUES = 10.0 ** np.arange(6), 2**25
 QValues = Callable[[slice], np.ndarray]  # [rows, actions], for some of the states
@@ -103,7 +103,7 @@ def _as_numbers(frame: pd.DataFrame) -> sparse.csr_matrix:
 
 
 def boost(
-    inputs: pd.DataFrame, target: np.ndarray, training: np.ndarray, held_out: np.ndarray, leaf_rows: int = 20
+    inputs: pd.DataFrame, target: np.ndarray, training: np.ndarray, held_out: np.ndarray, leaf_rows: int = _LEAF_ROWS
 ) -> lightgbm.Booster:
     data = lightgbm.Dataset(inputs[training], target[training])
     watched = [data.create_valid(inputs[held_out], target[held_out])]
@@ -121,7 +121,7 @@ def _one_model(logs: _Logs, target: np.ndarray, leaf_rows: int) -> QValues:
     return lambda rows: np.column_stack([model.predict(pairs(rows, action)) for action in range(len(logs.items))])
 
 
-def _model_for_each_action(logs: _Logs, target: np.ndarray, leaf_rows: int = 20) -> QValues:
+def _model_for_each_action(logs: _Logs, target: np.ndarray, leaf_rows: int = _LEAF_ROWS) -> QValues:
     taken = [logs.rows.action.to_numpy() == action for action in range(len(logs.items))]
     if not all((logs.training & rows).sum() > 1 and (logs.validation & rows).any() for rows in taken):
         return _one_model(logs, target, leaf_rows)
@@ -167,8 +167,9 @@ def _best_score(logs: _Logs, forms: Sequence[Callable[[_Logs, np.ndarray], QValu
 
 
 def boosted_trees(problem: Problem, table: pa.Table) -> float:
-    """LightGBM (Ke et al., 2017), as one model or one for each action."""
-    forms = [partial(form, leaf_rows=rows) for form in (_one_model, _model_for_each_action) for rows in _LEAF_ROWS]
+    """LightGBM (Ke et al., 2017), as one model or one for each action, with smaller or larger leaves."""
+    sizes = (_LEAF_ROWS, _LEAF_ROWS_FOR_NOISE)
+    forms = [partial(form, leaf_rows=rows) for form in (_one_model, _model_for_each_action) for rows in sizes]
     return _best_score(_Logs.of(problem, table), forms)
 
 
