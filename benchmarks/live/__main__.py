@@ -20,6 +20,7 @@ import rlcore
 from benchmarks.live import loops
 from benchmarks.live.worlds import SHIFT, WEEKS, WORLDS, History, Server, Shop, oracle, play, uniform
 from benchmarks.noisy.problem import Random
+from benchmarks.noisy.rivals import LEAF_SIZES
 from benchmarks.tools import kept, print_table, scratch
 
 _WEEKS_TO_CATCH, _TESTS = 4, 25
@@ -96,7 +97,8 @@ def gains(world: Shop, seed: int, folder: Path) -> dict[str, Any]:
     run = loops.first_run(start, folder)
     least, most = (loops.unchanging(start, server).earned for server in (uniform, oracle))
     documented, promotions = loops.documented(start, run, folder)
-    ends = [documented, loops.unchanging(start, loops.serving(run.policy)), loops.monthly_lightgbm(start)]
+    lightgbm = max((loops.monthly_lightgbm(start, rows) for rows in LEAF_SIZES), key=lambda end: end.earned)
+    ends = [documented, loops.unchanging(start, loops.serving(run.policy)), lightgbm]
     return {"shares": [(end.earned - least) / (most - least) for end in ends], "promotions": promotions}
 
 

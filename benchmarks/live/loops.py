@@ -60,15 +60,15 @@ def _challenger(history: History, folder: Path) -> rlcore.Run:
     return rlcore.train(world.config(logs), settings, overwrite=True)
 
 
-def monthly_lightgbm(history: History) -> History:
+def monthly_lightgbm(history: History, leaf_rows: int) -> History:
     while history.week < WEEKS:
         if history.week % MONTH == 0:
-            server = _fitted_q_iteration(history.logs(2 * MONTH), history.world)
+            server = _fitted_q_iteration(history.logs(2 * MONTH), history.world, leaf_rows)
         history = history.next_week(server, shifts=True)
     return history
 
 
-def _fitted_q_iteration(logs: pd.DataFrame, world: Shop) -> Server:
+def _fitted_q_iteration(logs: pd.DataFrame, world: Shop, leaf_rows: int) -> Server:
     """With a model for each action, which stops early on a tenth of the customers."""
     logs = logs.sort_values(["customer", "week"], ignore_index=True)
     features = [name for name in logs if name.startswith("x")] + ["plan", "level"]
@@ -87,7 +87,7 @@ def _fitted_q_iteration(logs: pd.DataFrame, world: Shop) -> Server:
         if done:
             target = (logs.reward + world.gamma * ~logs.left * np.roll(q_values(states).max(1), -1)).to_numpy()
         models = {
-            at: boost(states, target, rows & ~is_held_out, rows & is_held_out)
+            at: boost(states, target, rows & ~is_held_out, rows & is_held_out, leaf_rows)
             for at, rows in taken.items()
             if rows.sum() > _FEWEST_ROWS
         }

@@ -20,7 +20,8 @@ from rlcore.data import values
 _ROUNDS, _CQL_STEPS = 20, 3_000
 _TREES = {"learning_rate": 0.05, "num_leaves": 15, "max_bin": 63, "verbosity": -1, "num_threads": 1}
 _LARGE_LOGS, _TREES_FOR_LARGE_LOGS = 500_000, {"learning_rate": 0.15, "num_leaves": 127}
-_LEAF_ROWS, _LEAF_ROWS_FOR_NOISE = 20, 50  # the fewest in a leaf; the first is LightGBM's default
+_LEAF_ROWS = 20  # LightGBM's default for the fewest in a leaf
+LEAF_SIZES = (_LEAF_ROWS, 50)  # the larger suits noisy rewards
 _LABELS_FOR_TREES = 300  # the commonest in a list
 _ALPHAS, _MOST_RIDGE_VALUES = 10.0 ** np.arange(6), 2**25
 QValues = Callable[[slice], np.ndarray]  # [rows, actions], for some of the states
@@ -168,8 +169,7 @@ def _best_score(logs: _Logs, forms: Sequence[Callable[[_Logs, np.ndarray], QValu
 
 def boosted_trees(problem: Problem, table: pa.Table) -> float:
     """LightGBM (Ke et al., 2017), as one model or one for each action, with smaller or larger leaves."""
-    sizes = (_LEAF_ROWS, _LEAF_ROWS_FOR_NOISE)
-    forms = [partial(form, leaf_rows=rows) for form in (_one_model, _model_for_each_action) for rows in sizes]
+    forms = [partial(form, leaf_rows=rows) for form in (_one_model, _model_for_each_action) for rows in LEAF_SIZES]
     return _best_score(_Logs.of(problem, table), forms)
 
 
