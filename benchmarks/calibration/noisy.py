@@ -69,14 +69,18 @@ class Noisy:
         """The time units from each action to the next decision."""
         return np.ones(self.problem.actions, int)
 
+    @property
+    def draws(self) -> int:
+        return self.problem.draws
+
     @cached_property
     def _grid(self) -> tuple[pd.DataFrame, np.ndarray, pa.Table]:
-        """Many customers, each at every level."""
+        """Many customers, each at every level, and `draws` of their features."""
         problem, random = self.problem, np.random.default_rng(2**31)
         count = min(self.most_customers, _TRUTH_VALUES // (problem.actions * problem.levels**2) * 2)
         who = problem.customers(random, count).iloc[np.repeat(np.arange(count), problem.levels)].reset_index(drop=True)
         level = np.tile(np.arange(problem.levels), count)
-        return who, level, problem.states(random, who, level)
+        return who, level, pa.concat_tables(problem.states(random, who, level) for _ in range(self.draws))
 
     @cache  # noqa: B019 (the settings last as long as the program)
     def value(self, policy: str | None, horizon: int | None, is_timed: bool) -> float:
@@ -85,7 +89,8 @@ class Noisy:
     def value_of(self, policy: Policy | None, horizon: int, is_timed: bool = False) -> float:
         """By backward induction. `later[k]` holds the values with k fewer ticks to go."""
         problem, (who, level, states) = self.problem, self._grid
-        shares = policy(states) if policy else problem.logging_policy(who, level)
+        chances = policy(states) if policy else problem.logging_policy(who, level)
+        shares = chances.reshape(-1, len(who), problem.actions).mean(0)
         reward = (shares * problem.mean_reward(who, level)).sum(1).reshape(-1, problem.levels)
         moves, ticks = problem.moves(who, level), self.gaps if is_timed else np.ones_like(self.gaps)
         onward = {

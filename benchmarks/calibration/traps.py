@@ -18,6 +18,7 @@ class Ruled(Noisy):
     """Its policies are rules: an action for everybody, or a function from the logged states to actions."""
 
     rules: dict = field(default_factory=dict)
+    draws = 1  # the rules give one action in every draw of a state's features
 
     @cached_property
     def policies(self) -> dict[str, Policy]:

@@ -143,9 +143,19 @@ class Problem:
         everyone_at_every_level = who.iloc[np.repeat(np.arange(count), self.levels)].reset_index(drop=True)
         return everyone_at_every_level, np.tile(np.arange(self.levels), count)
 
+    @property
+    def draws(self) -> int:
+        """Of each state's features. With only one, a customer who returned to a level would always get one action."""
+        return 10 if self.levels > 1 else 1
+
     @cached_property
     def fresh_states(self) -> pa.Table:
-        return self.states(np.random.default_rng(2**31), *self._grid)
+        random = np.random.default_rng(2**31)
+        return pa.concat_tables(self.states(random, *self._grid) for _ in range(self.draws))
+
+    def mean_over_draws(self, table: np.ndarray) -> np.ndarray:
+        """From [fresh states, actions] to a row for each customer at each level."""
+        return table.reshape(self.draws, -1, self.actions).mean(0)
 
     @cached_property
     def _dynamics(self) -> tuple[np.ndarray, np.ndarray]:
@@ -184,8 +194,8 @@ class Problem:
 
     def score(self, action: np.ndarray) -> float:
         """The share of the gap from the logging policy to the best that these choices in `fresh_states` close."""
-        policy = self._one_hot(action)
-        if (policy & ~self.allowed(*self._grid)).any():
+        policy = self.mean_over_draws(self._one_hot(action))
+        if policy[~self.allowed(*self._grid)].any():
             raise ValueError("The policy takes an action that is not allowed.")
         return self._share_of_gap(policy)
 

@@ -25,15 +25,12 @@ WORLDS = {
     "onboarding": Costly(Onboarding(17_000), np.array([0, 1, 3, 0.2]), "x0"),
     "catalogue": Costly(Catalogue(200_000), np.linspace(0, 1, 200), "x0"),
 }
-_DRAWS = 10
 _TIGHTNESS = 0.5  # a limit is this share of what the best policy would use
 
 
 def _table(world: Costly, policy: rlcore.Policy) -> Table:
-    """Averaged over the features that each step draws afresh. On one draw, a customer could be stuck for good."""
-    problem, random = world.problem, np.random.default_rng(0)
-    draws = (problem.states(random, *problem._grid) for _ in range(_DRAWS if problem.levels > 1 else 1))
-    return np.mean([policy.probabilities(states) for states in draws], 0)[:, np.argsort(policy.actions)]
+    chances = policy.probabilities(world.problem.fresh_states)[:, np.argsort(policy.actions)]
+    return world.problem.mean_over_draws(chances)
 
 
 def _thinned(world: Costly, free: rlcore.Policy, action: int | None, keeps: Callable[[Table], bool]) -> Table:
@@ -41,7 +38,8 @@ def _thinned(world: Costly, free: rlcore.Policy, action: int | None, keeps: Call
     policy, fallback = _table(world, free), 1.0 * world.takes(0)
     if action is not None:
         q_values = free.q_values(world.problem.fresh_states)[:, np.argsort(free.actions)]
-        fallback = 1.0 * world.problem._one_hot(np.where(world.takes(action), -np.inf, q_values).argmax(1))
+        q_values[:, action] = -np.inf
+        fallback = world.problem.mean_over_draws(world.problem._one_hot(q_values.argmax(1)))
     return least_that(keeps, lambda share: (1 - share) * policy + share * fallback)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from benchmarks.noisy.problem import Problem
 
-Table = np.ndarray  # [fresh states, actions]
+Table = np.ndarray  # [each fresh customer at each level, actions]
 _BISECTIONS = 16
 
 
@@ -41,7 +41,7 @@ class Costly:
 
     @cached_property
     def cost(self) -> Table:
-        return self._costs(self.problem.fresh_states)
+        return self.problem.mean_over_draws(self._costs(self.problem.fresh_states))
 
     @cached_property
     def reward(self) -> Table:
