@@ -1,7 +1,7 @@
 """What users would otherwise use. Each trains on 90% of the episodes, and stops early or is tuned on the rest."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ _LARGE_LOGS, _TREES_FOR_LARGE_LOGS = 500_000, {"learning_rate": 0.15, "num_leave
 _LEAF_ROWS = 20  # LightGBM's default for the fewest in a leaf
 LEAF_SIZES = (_LEAF_ROWS, 50)  # the larger suits noisy rewards
 _LABELS_FOR_TREES = 300  # the commonest in a list
+_MANY_VALUES = 50  # a label with more may be an id
 _ALPHAS, _MOST_RIDGE_VALUES = 10.0 ** np.arange(6), 2**25
 QValues = Callable[[slice], np.ndarray]  # [rows, actions], for some of the states
 
@@ -83,6 +84,12 @@ class _Logs:
         items = self.problem.catalogue()
         items = self.problem.spelling() if items is None else items
         return categorical(items.astype(str) if "action" in items else items)
+
+    def with_and_without_ids(self) -> list["_Logs"]:
+        """Trees learn a serial number by heart, so their users would try leaving it out."""
+        counts = self._plain_columns.select_dtypes("category").nunique()
+        ids = list(counts.index[counts > _MANY_VALUES])
+        return [self, replace(self, features=self.features.drop_columns(ids))] if ids else [self]
 
     def score(self, q_values: np.ndarray) -> float:
         """Of choosing by these values in the fresh states."""
@@ -163,8 +170,9 @@ def _iterate(logs: _Logs, regress: Callable[[_Logs, np.ndarray], QValues]) -> QV
 
 
 def _best_score(logs: _Logs, forms: Sequence[Callable[[_Logs, np.ndarray], QValues]]) -> float:
-    """The truth picks the best form."""
-    return max(logs.score(_iterate(logs, form)(slice(len(logs.rows), None))) for form in forms)
+    """The truth picks the best form, and the best columns."""
+    fresh = slice(len(logs.rows), None)
+    return max(logs.score(_iterate(each, form)(fresh)) for each in logs.with_and_without_ids() for form in forms)
 
 
 def boosted_trees(problem: Problem, table: pa.Table) -> float:
